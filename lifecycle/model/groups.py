@@ -100,7 +100,7 @@ class Group(Struct, frozen=True):
         """Whether out-of-date members are to be updated."""
         asked = self.roll is not None or self.spec.rollout.start is Start.AUTOMATIC
         able = self.spec.provider is not None and not self.problem
-        return asked and able and not self.is_aborted and not fleet.is_aborted
+        return asked and able and not is_aborted(self, fleet)
 
     @property
     def rolls_only(self) -> tuple[str, ...]:
@@ -113,6 +113,10 @@ class Group(Struct, frozen=True):
     def revision(self, fleet: Fleet) -> str:
         """Changes whenever every member must be looked at again."""
         return digest(f"{self.resource.uid} {self.resource.metadata.generation} {self.roll} {self.is_rolling(fleet)}")
+
+
+def is_aborted(group: Group | None, fleet: Fleet) -> bool:
+    return fleet.is_aborted or (group is not None and group.is_aborted)
 
 
 def groups_of(labels: Mapping[str, str], groups: Iterable[Group]) -> list[Group]:

@@ -38,7 +38,7 @@ def reconcile_hypervisor(this: Pass) -> work.Next:
 
 
 def _observe(this: Pass, snapshot: HypervisorSnapshot) -> HypervisorSnapshot:
-    return hypervisors.observe(this.api, snapshot, pods_since=this.situation.positions.get(work.PODS, ""))
+    return hypervisors.observe(this.api, snapshot, pods_since=this.situation.position(work.PODS))
 
 
 def _put_right(this: Pass, snapshot: HypervisorSnapshot) -> work.Next:

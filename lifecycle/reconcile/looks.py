@@ -41,7 +41,7 @@ def look(this: Pass, journal: Journal, snapshot: NodeSnapshot, what: Look) -> No
         case Look.AGAIN:
             return snapshot
         case Look.CONTENTS:
-            return replace(snapshot, contents=_contents(this, snapshot, since=_position(this, work.PODS)))
+            return replace(snapshot, contents=_contents(this, snapshot, since=this.situation.position(work.PODS)))
         case Look.CONFIRMATION:  # the pods first: if the node is cordoned after that, none has been scheduled since
             found = _contents(this, snapshot, since=None)
             return replace(reread(this, journal, snapshot), contents=found, is_confirmed=True, attached_claims=None)
@@ -52,7 +52,7 @@ def look(this: Pass, journal: Journal, snapshot: NodeSnapshot, what: Look) -> No
             problem = provider_for(spec, this.api).check(target_of(node, node.boot_id)) if node and spec else ""
             return replace(snapshot, provider_problem=problem)
         case Look.VOLUMES:
-            claims, since = journal.current.drain.claims, _position(this, work.ATTACHMENTS)
+            claims, since = journal.current.drain.claims, this.situation.position(work.ATTACHMENTS)
             return replace(
                 snapshot, attached_claims=contents.attached_claims(this.api, snapshot.name, claims, since=since)
             )
@@ -67,18 +67,13 @@ def look(this: Pass, journal: Journal, snapshot: NodeSnapshot, what: Look) -> No
             return replace(snapshot, newcomers=_newcomers(this, snapshot, journal.current))
 
 
-def _position(this: Pass, stream: str) -> str:
-    """Reading at least this far means seeing the event that woke us, whichever API server answers."""
-    return this.situation.positions.get(stream, "")
-
-
 def _contents(this: Pass, snapshot: NodeSnapshot, *, since: str | None) -> Contents:
     policy = snapshot.group.spec.drain if snapshot.group else DrainPolicy()
     holds = read_holds(snapshot.node.annotations if snapshot.node else {}, policy)
     drain_policies = [policy, *(hold.options for hold in holds if hold.options)]
     pods = contents.pods_on(this.api, snapshot.name, since=since)
     known = snapshot.operation.drain.daemon_sets if snapshot.operation and since is not None else frozenset()
-    position = _position(this, work.BUDGETS)
+    position = this.situation.position(work.BUDGETS)
     return contents.read_contents(this.api, pods, drain_policies, budgets_since=position, known_daemon_sets=known)
 
 
@@ -113,5 +108,5 @@ def _newcomers(this: Pass, snapshot: NodeSnapshot, operation: Operation) -> tupl
             found = [one for one in joined if one.is_ready and one.uid != snapshot.uid and group.selects(one.labels)]
     found.sort(key=lambda one: (one.created_at, one.name))
     nodes = contents.in_parallel(lambda one: read_node(this.api, one.name, one.uid), found[:MOST_NEWCOMERS])
-    position = _position(this, work.PODS)
+    position = this.situation.position(work.PODS)
     return tuple(Newcomer(node, tuple(contents.pods_on(this.api, node.name, since=position))) for node in nodes if node)

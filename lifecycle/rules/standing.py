@@ -64,7 +64,7 @@ def standing_of(snapshot: NodeSnapshot, node: Node) -> Standing:
     if want is Want.UPDATE and was_uncordoned and marks.operation:  # the node is about to say so itself
         skip = skip or _DECLINED
     again_at = soonest(judge_at, preservation.until, member.next_cause_at)
-    # An abort lifts a cordon that is kept for a termination, and need not change the group's revision.
+    # An abort lifts a cordon that is kept for a termination, also on a node that no group would wake.
     again = work.Next(again_at, frozenset({work.POLICIES} if want is Want.TERMINATE and marks.cordoned else ()))
     member = replace(member, want=want, skip=skip)
     return Standing(node, marks, group, member, holds, cancelled, was_uncordoned, preservation, causes, again)

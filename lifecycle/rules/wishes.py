@@ -1,6 +1,7 @@
 """Everything that we want on a node, gathered from its holds, its operation and its group."""
 
 from lifecycle.model import names
+from lifecycle.model.groups import is_aborted
 from lifecycle.model.marks import Marks, OperationMark, Owned
 from lifecycle.model.operation import Health, Kind, Operation, Phase, Want
 from lifecycle.model.snapshot import NodeSnapshot
@@ -49,12 +50,12 @@ def wishes_for(
 
 def _stays_out_for_termination(snapshot: NodeSnapshot, standing: Standing) -> bool:
     """A node that an update took out is not opened to pods while it waits to be terminated."""
-    marks, member, group = standing.marks, standing.member, standing.group
+    marks, member = standing.marks, standing.member
     if standing.node.is_control_plane:  # its turn may never come, and its cordon would hold up the others' repair
         return False
     is_an_operations_cordon = marks.cordoned and not (marks.holds or marks.quarantined or standing.was_uncordoned)
-    is_aborted = snapshot.fleet.is_aborted or (group is not None and group.is_aborted)
-    return is_an_operations_cordon and member.want is Want.TERMINATE and not (member.skip or is_aborted)
+    is_due = member.want is Want.TERMINATE and not member.skip
+    return is_an_operations_cordon and is_due and not is_aborted(standing.group, snapshot.fleet)
 
 
 def _is_quarantined(standing: Standing, operation: Operation | None) -> bool:

@@ -30,6 +30,10 @@ class Situation(Struct, frozen=True):
     auto_preserve: bool | None
     operation: Operation | None
 
+    def position(self, stream: str) -> str:
+        """Reading at least this far means seeing the event that woke us, whichever API server answers."""
+        return self.positions.get(stream, "")
+
     @property
     def knows_policies(self) -> bool:
         """Until it does, a member would be taken for a node in no group."""

@@ -13,7 +13,7 @@ from lifecycle.kube.nodes import annotate
 from lifecycle.kube.policies import fetch_fleet
 from lifecycle.model import names
 from lifecycle.model.errors import NodelifeError
-from lifecycle.model.groups import Group, Resource, Roll, read_group
+from lifecycle.model.groups import Group, Resource, Roll, is_aborted, read_group
 from lifecycle.model.marks import as_annotation, read_marks
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import Kind
@@ -76,7 +76,7 @@ def _refuse_if_futile(api: Api, group: Group) -> None:
         raise NodelifeError(f"group {group.name}: {group.problem}")
     if group.spec.provider is None:
         raise NodelifeError(f"group {group.name} has nothing to update its nodes with. Set spec.provider")
-    if group.is_aborted or fetch_fleet(api).is_aborted:
+    if is_aborted(group, fetch_fleet(api)):
         which = f" {group.name}" if group.is_aborted else ""
         raise NodelifeError(f"the {'group' if which else 'fleet'} is aborted. Run `nodelife resume{which}` first")
     if wait := halted(group):
@@ -131,7 +131,7 @@ def _show_node(screen: Lines, node: Node, activity: str, is_gone: bool, busy: se
 def _conclude(api: Api, screen: Lines, group: Group, *, is_gone: bool) -> bool:
     """The service removes the request when it is fulfilled, and a person does to cancel it."""
     status = group.resource.status
-    is_stopped = is_gone or group.is_aborted or fetch_fleet(api).is_aborted
+    is_stopped = is_gone or is_aborted(group, fetch_fleet(api))
     is_done = not is_stopped and status.status_of(names.ROLLING_OUT) == "False"
     screen.tell(group.name, f"Done; all {status.nodes} members are up to date" if is_done else "The roll was cancelled")
     return is_done

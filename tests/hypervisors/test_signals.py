@@ -231,7 +231,8 @@ def test_the_taint_comes_before_the_release_and_stays(hosts):
     hosts.wait_signals(node, 1)
     hosts.settle()
     assert hosts.taints(node) == [lookalike, OFFBOARDING]
-    ours = [row.action for row in hosts.rows(node) if row.actor == "hypervisors" and row.action != "condition"]
+    rows = [row for row in hosts.rows(node) if row.detail.get("type") != "AgentPodsEvicted"]
+    ours = [row.action for row in rows if row.actor == "hypervisors"]
     assert ours == ["create", "signal", "signal", "taint", "signal", "signal", "signal", "signal"]
     assert len(hosts.rows(node, "taint")) == 2
 

@@ -11,12 +11,11 @@ from nodelife.local.processes import Process
 from nodelife.sandbox.waiting import until
 
 OWNER = """
-import signal, sys, time
+import sys, time
 from pathlib import Path
 from nodelife.local.servers import PrivateServers
 from nodelife.sandbox.cluster import Sandbox
 
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
 folder = Path(sys.argv[1])
 with PrivateServers(folder / "servers", durable=False) as servers, Sandbox(folder / "box", controllers=False):
     servers.postgres.freeze()

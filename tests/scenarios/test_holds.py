@@ -68,9 +68,9 @@ def test_the_cordon_lasts_until_its_last_holder_lets_go(world):
 
     writes = len(world.writes(node))
     assert "still cordoned: held by bob" in world.run("uncordon", node)
+    assert world.condition(node, names.DRAINED)["status"] == "False"
     world.settle()
     assert [one.subresource for one in world.writes(node)[writes:]][-1] == ""  # the command ends on the marks' write
-    assert world.condition(node, names.DRAINED)["status"] == "False"
     assert "held by bob" in world.run("uncordon", node, code=1)
     assert json.loads(world.run("status", node, "-o", "json"))["holders"][0]["reason"] == "firmware"
     assert world.run("uncordon", f" Node/{node.upper()} ", "--holder", "Bob") == f"{node}: uncordoned\n"

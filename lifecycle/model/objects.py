@@ -12,8 +12,8 @@ from lifecycle.model import names
 LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-class Part(Struct, frozen=True, rename="camel", omit_defaults=True):
-    pass
+class Part(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
+    """Decoded JSON has no cycles, and searching a large list for them takes longer than decoding it."""
 
 
 class Owner(Part, frozen=True):

@@ -42,9 +42,8 @@ class Selector(Struct, frozen=True, rename="camel", omit_defaults=True, forbid_u
         )
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        return all(labels.get(key) == value for key, value in self.match_labels.items()) and all(
-            requirement.matches(labels) for requirement in self.match_expressions
-        )
+        has_labels = self.match_labels.items() <= labels.items()
+        return has_labels and all(requirement.matches(labels) for requirement in self.match_expressions)
 
 
 _KEY = r"([A-Za-z0-9][A-Za-z0-9._/-]*)"

@@ -125,10 +125,8 @@ class Budget(Object, frozen=True):
     status: BudgetStatus = BudgetStatus()
 
     def covers(self, pod: Pod) -> bool:
-        selector = self.spec.selector
-        return (
-            pod.metadata.namespace == self.metadata.namespace and selector is not None and selector.matches(pod.labels)
-        )
+        selector, its = self.spec.selector, pod.metadata
+        return its.namespace == self.metadata.namespace and selector is not None and selector.matches(its.labels)
 
     @property
     def is_current(self) -> bool:

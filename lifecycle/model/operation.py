@@ -85,7 +85,7 @@ class DrainMemory(Stored, frozen=True):
     claims: frozenset[str] = frozenset()  # of evicted pods, until their volumes have detached
     daemon_sets: frozenset[str] = frozenset()  # by UID: seen to exist, and looked up again only to confirm the drain
     volumes_deadline: datetime | None = None
-    queued_on: tuple[str, ...] = ()  # budgets whose next room it would use
+    queued_on: tuple[str, ...] = ()  # the budget of each pod that waits for room
     total: int = 0
     costs: tuple[Cost, ...] = ()
 
@@ -179,6 +179,6 @@ class Member(Stored, frozen=True):
     termination_reason: str = ""
     skip: str = ""  # why it is passed over
     provider_problem: str = ""
-    budgets: tuple[str, ...] = ()  # the disruption budgets of its pods
+    budgets: tuple[str, ...] = ()  # the disruption budget of each of its pods
     stand_in: str = ""
     problems: tuple[str, ...] = ()  # bad input that has been reported

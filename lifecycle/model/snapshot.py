@@ -68,6 +68,7 @@ class GroupMemory(Struct, frozen=True, omit_defaults=True):
     revision: str = ""  # the one that its members were last woken for
     revised_at: datetime | None = None
     trial_since: datetime | None = None  # when the rollout last had to prove itself on one node
+    has_recounted: bool = False  # the pods of the next in line, since that node was emptied
     provider_problem: str = ""
     provider_checked_at: datetime | None = None
 

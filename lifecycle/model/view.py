@@ -10,6 +10,8 @@ from lifecycle.model.operation import Member, Operation
 
 Facts = Mapping[str, str]
 
+NEXT_IN_LINE = 24  # to choose from, so that drains that run together can avoid each other's budgets
+
 
 class Place(Struct, frozen=True):
     """A node's place in a batch of drains."""

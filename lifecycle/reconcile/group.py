@@ -107,6 +107,7 @@ def _store(tx: Tx, wakes: Wakes, snapshot: GroupSnapshot, decision: GroupDecisio
         wakes.add(_key(seat))
     operations.save_verdicts(tx, decision.schedule.auto_preserve)
     wakes.add_all(_key(seats[uid]) for uid in decision.schedule.auto_preserve)
+    wakes.add_all(map(_key, decision.recount), urgent=False)
 
 
 def _supersede(tx: Tx, operation: Operation, now: datetime) -> None:

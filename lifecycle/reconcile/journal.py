@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from lifecycle.model import work
 from lifecycle.model.audit import Intent, Transition
-from lifecycle.model.operation import Member, Operation
+from lifecycle.model.operation import Member, Operation, Phase
 from lifecycle.reconcile.passes import Pass
 from lifecycle.store import operations, trail
 from lifecycle.store.database import Tx
@@ -26,7 +26,7 @@ def _as_reported(operation: Operation | None) -> object:
     if operation is None:
         return None
     stuck = operation.wait if operation.wait and operation.wait.is_stuck else None
-    return operation.id, operation.phase, operation.replacement_uid, stuck
+    return operation.id, operation.phase is Phase.HALTED, operation.acted_at, operation.replacement_uid, stuck
 
 
 class Journal:

@@ -61,7 +61,7 @@ class _Assessment:
         self.removals: dict[str, Removal] = {}
         self.other_steps: list[Step] = []
         self.awaited: dict[str, Pod] = {}
-        self.queued_on: set[str] = set()
+        self.queued_on: dict[str, str] = {}  # by pod UID
         topics = frozenset({work.pods_on(node.name), work.hypervisor(node.name)})
         self.wakes = [work.Next(snapshot.evict_again_at, topics)]
 
@@ -76,7 +76,7 @@ class _Assessment:
             claims=frozenset(self.claims),
             daemon_sets=self.contents.live_daemon_sets,
             volumes_deadline=self.volumes_deadline,
-            queued_on=tuple(sorted(self.queued_on)),
+            queued_on=tuple(sorted(self.queued_on.values())),
             total=max(self.memory.total, *(verdict.left for verdict in verdicts)),
             costs=self._costs(),
         )
@@ -216,7 +216,7 @@ class _Assessment:
         choice = evictions.choose(pod, budgets, room, self.memory.refusals.get(pod.uid), asker, self.now)
         self.wakes.append(work.Next(choice.again_at, frozenset(work.budget(budget.key) for budget in budgets)))
         if choice.queued_on:
-            self.queued_on.add(choice.queued_on)
+            self.queued_on[pod.uid] = choice.queued_on
         if choice.removal:
             self.removals[pod.uid] = choice.removal
             if choice.removal.spends_budget:

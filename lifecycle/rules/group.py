@@ -31,6 +31,7 @@ class GroupDecision(Struct, frozen=True):
     status: GroupStatus | None  # None until every member has been judged
     roll: Roll | None  # the request as it should now stand
     next: work.Next
+    recount: tuple[Seat, ...] = ()  # members whose pods are to be looked at again
 
 
 def remembered(memory: GroupMemory, group: Group | None, fleet: Fleet, now: datetime) -> GroupMemory:
@@ -70,11 +71,23 @@ def decide(snapshot: GroupSnapshot) -> GroupDecision:
     ]
     is_crowd_left = any(crowd.is_queued if group.rolls_only else crowd.causes for crowd in snapshot.crowds)
     trial_since = snapshot.memory.trial_since if left or is_crowd_left else None
-    memory = replace(snapshot.memory, trial_since=trial_since or (now if plan.starts else None))
+    has_recounted = trial_since is not None and snapshot.memory.has_recounted
+    recount = () if has_recounted else _hosts_of_first_pods(left)
+    memory = replace(
+        snapshot.memory,
+        trial_since=trial_since or (now if plan.starts else None),
+        has_recounted=has_recounted or bool(recount),
+    )
     roll = group.roll
     if roll and roll.at <= now and is_complete and not is_crowd_left:
         roll = _what_stands(roll, left)
-    return GroupDecision(plan, memory, _status(snapshot, group, plan, is_complete), roll, wait)
+    return GroupDecision(plan, memory, _status(snapshot, group, plan, is_complete), roll, wait, recount)
+
+
+def _hosts_of_first_pods(left: list[Seat]) -> tuple[Seat, ...]:
+    """The first node's pods could only move to nodes that are yet to go, which changes the best order for those."""
+    is_emptied = any(seat.operation and slots.is_in(seat, Kind.UPDATE) and seat.operation.acted_at for seat in left)
+    return tuple(seat for seat in left if is_emptied and seat.member.want is Want.UPDATE and seat.operation is None)
 
 
 def _what_stands(roll: Roll, left: list[Seat]) -> Roll | None:

@@ -15,6 +15,7 @@ from lifecycle.model.text import some
 from lifecycle.model.workloads import Contents
 from lifecycle.rules.forecast import blocker_of, budgets_asked, fates_on
 from lifecycle.rules.gates import closed_gate
+from lifecycle.rules.order import budgets_needed
 from lifecycle.rules.phases import LONGEST_WAIT, enter, halt, wait_for
 from lifecycle.rules.standing import Standing
 from lifecycle.rules.triggers import is_final, mark_of, want_of
@@ -60,9 +61,10 @@ def surveyed(snapshot: NodeSnapshot, standing: Standing) -> Standing | Look:
 
 def _foresee(snapshot: NodeSnapshot, group: Group, contents: Contents) -> tuple[str, tuple[str, ...]]:
     options = options_from(group.spec.drain)
-    asked = [(fate, budgets_asked(fate, options, contents)) for fate in fates_on(contents, options, snapshot.now)]
-    blockers = [f"pod {found.subject}: {found.message}" for one in asked if (found := blocker_of(*one))]
-    return some(blockers, 2), tuple(sorted({budget.key for _, budgets in asked for budget in budgets}))
+    fates = fates_on(contents, options, snapshot.now)
+    found = (blocker_of(fate, budgets_asked(fate, options, contents)) for fate in fates)
+    blockers = [f"pod {one.subject}: {one.message}" for one in found if one]
+    return some(blockers, 2), budgets_needed(fates, contents)
 
 
 def preflight(snapshot: NodeSnapshot, standing: Standing, operation: Operation) -> Move | None:

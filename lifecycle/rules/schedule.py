@@ -10,13 +10,14 @@ from lifecycle.model import names
 from lifecycle.model.audit import Actor, ActorKind, rule
 from lifecycle.model.groups import Group
 from lifecycle.model.objects import LONG_AGO
-from lifecycle.model.operation import Kind, Operation, Phase, Wait, Want
+from lifecycle.model.operation import Kind, Operation, Wait, Want
 from lifecycle.model.snapshot import GroupSnapshot
 from lifecycle.model.text import some
 from lifecycle.model.view import Seat
 from lifecycle.rules import slots
 from lifecycle.rules.amounts import max_unavailable, rounded_up
 from lifecycle.rules.gates import closed_gate, control_plane_wait
+from lifecycle.rules.order import update_order
 from lifecycle.rules.preflight import provider_of
 from lifecycle.rules.triggers import operation_id
 
@@ -27,7 +28,6 @@ _KINDS = {
     Want.UPDATE: Kind.UPDATE,
 }
 JUDGING_TIME = timedelta(seconds=10)
-_BEFORE_DRAINED = (Phase.STARTING, Phase.PRE_DRAIN, Phase.DRAINING)
 
 
 class Schedule(Struct, frozen=True):
@@ -70,25 +70,6 @@ def auto_preserve_verdicts(group: Group, seats: list[Seat]) -> dict[str, bool | 
         seat.uid: True if seat.uid in chosen else False if seat.member.is_auto_preserved else None for seat in seats
     }
     return {seat.uid: verdicts[seat.uid] for seat in seats if verdicts[seat.uid] != seat.auto_preserve}
-
-
-def update_order(group: Group, seats: list[Seat], everyone: list[Seat]) -> list[Seat]:
-    """Control plane first and stood-in-for last. Between them, those that share least with the drains under way."""
-    surged = slots.stood_in_for(everyone)
-    busy = {
-        budget
-        for seat in everyone
-        if seat.operation and seat.operation.phase in _BEFORE_DRAINED and seat.operation.kind is not Kind.SURGE
-        for budget in (*seat.member.budgets, *seat.operation.drain.queued_on)
-    }
-    by_zone = group.spec.rollout.one_zone_at_a_time
-
-    def rank(seat: Seat) -> tuple[object, ...]:
-        shared = len(busy.intersection(seat.member.budgets))
-        zone = seat.zone if by_zone else ""
-        return not seat.is_control_plane, seat.uid in surged, zone, shared, seat.created_at, seat.name
-
-    return sorted(seats, key=rank)
 
 
 class _Scheduler:
@@ -263,7 +244,7 @@ class _Scheduler:
             seat.uid,
             self.group.name if self.group else "",
             self._actor(seat, want),
-            self.now,
+            self.now + len(self.starts) * timedelta.resolution,  # drains take turns at a budget by age
             has_slot=kind is not Kind.SURGE,
             zone=seat.zone,
             is_control_plane=seat.is_control_plane,

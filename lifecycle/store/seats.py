@@ -5,10 +5,9 @@ import msgspec
 from lifecycle.model import names
 from lifecycle.model.groups import Group
 from lifecycle.model.operation import Health, Member, Want
-from lifecycle.model.view import Crowd, Seat
+from lifecycle.model.view import NEXT_IN_LINE, Crowd, Seat
 from lifecycle.store.database import Tx, to_json
 
-NEXT_IN_LINE = 24  # to choose from, so that drains that run together can avoid each other's budgets
 _SLOTS_LOCK = 0x736C6F74
 
 _decode_seats = msgspec.json.Decoder(list[Seat]).decode

@@ -98,7 +98,7 @@ def _print_rollout(one: RolloutPlan) -> None:
             for place, turn in enumerate(one.order, 1)
         ]
         print_table(["ORDER", "NODE", "ZONE", "EVICTIONS", "CAUSES"], rows)
-        say("A node moves up when those before it would queue on a budget that a running drain uses.")
+        say("After the first, the order adapts to where pods move and to the budgets that running drains use.")
     _print_findings(one.findings)
     if one.likely_seconds is not None:
         length = f"{one.likely_seconds / 60:.0f} min" if one.likely_seconds >= 120 else f"{one.likely_seconds:.0f} s"

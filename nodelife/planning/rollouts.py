@@ -1,7 +1,7 @@
 """Planning a group's rollout, as if `nodelife roll` were run now."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 from msgspec import Struct
@@ -19,13 +19,14 @@ from lifecycle.model.operation import Member, Want
 from lifecycle.model.policy import ProviderSpec
 from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.text import some
-from lifecycle.model.view import Seat
+from lifecycle.model.view import NEXT_IN_LINE, Seat
+from lifecycle.model.workloads import Contents
 from lifecycle.rules import slots
 from lifecycle.rules.amounts import max_unavailable, rounded_up
 from lifecycle.rules.fates import Treatment
-from lifecycle.rules.forecast import Finding, forecast
+from lifecycle.rules.forecast import Finding, fates_on, forecast
 from lifecycle.rules.gates import closed_gate
-from lifecycle.rules.schedule import update_order
+from lifecycle.rules.order import budgets_needed, update_order
 from lifecycle.rules.standing import standing_of
 from nodelife.cli.common import settings
 from nodelife.cli.targets import all_nodes
@@ -70,7 +71,7 @@ def plan_rollout(api: Api, group: Group, unapplied: Sequence[Group], *, everythi
         findings += [replace(one, subject=f"{node.name}: {one.subject}") for one in plan.findings]
         if not any(finding.blocks for finding in plan.findings):
             evictions[node.name] = sum(pod.wave is not None and pod.fate != Treatment.LEAVING for pod in plan.pods)
-    ordered = update_order(group, [due[name] for name in evictions], seats)
+    ordered = _in_order(group, [due[name] for name in evictions], seats, contents, now)
     order = tuple(Turn(seat.name, seat.zone, evictions[seat.name], seat.member.causes) for seat in ordered)
     width, surge = max_unavailable(rollout.max_unavailable, len(seats)), rounded_up(rollout.max_surge, len(seats))
     median, past = _past_updates(api, group.name) if order else (None, 0)
@@ -78,6 +79,20 @@ def plan_rollout(api: Api, group: Group, unapplied: Sequence[Group], *, everythi
     rounds = alone + math.ceil((len(order) - alone) / max(1, width + surge))
     likely = None if median is None else round(median * rounds, 1)
     return RolloutPlan(group.name, len(seats), width, surge, order, tuple(findings), likely, past)
+
+
+def _in_order(
+    group: Group, due: list[Seat], everyone: list[Seat], contents: Mapping[str, Contents], now: datetime
+) -> list[Seat]:
+    """The service chooses among those that are next in line by age, so the plan looks no further ahead."""
+
+    def with_budgets(seat: Seat) -> Seat:
+        fates = fates_on(contents[seat.name], options_from(group.spec.drain), now)
+        return replace(seat, member=replace(seat.member, budgets=budgets_needed(fates, contents[seat.name])))
+
+    line = update_order(group, due, everyone)
+    choosable = sum(seat.is_control_plane for seat in line) + NEXT_IN_LINE
+    return [*update_order(group, list(map(with_budgets, line[:choosable])), everyone), *line[choosable:]]
 
 
 def _as_if_rolling(group: Group, now: datetime, everything: bool) -> Group:

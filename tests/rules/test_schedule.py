@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from lifecycle.model import names
 from lifecycle.model.groups import Fleet, Resource
 from lifecycle.model.objects import Metadata
-from lifecycle.model.operation import Health, Kind, Member, Want
+from lifecycle.model.operation import DrainMemory, Health, Kind, Member, Phase, Wait, Want
 from lifecycle.model.policy import FleetSpec
 from lifecycle.model.snapshot import GroupMemory, GroupSnapshot
 from lifecycle.model.view import Seat
@@ -129,12 +129,43 @@ def test_a_slot_is_refilled_as_it_frees():
         assert roll.start() == following
 
 
-def test_the_next_node_shares_no_budget_with_the_drains_under_way():
-    roll = Roll(3, 3, maxUnavailable=2)
+def with_pods(*nodes, **rollout):
+    """Each node is given as a letter for the budget of each of its pods."""
+    roll = Roll(len(nodes), len(nodes), **rollout)
+    for name, budgets in zip(roll.seats, nodes, strict=True):
+        roll.change(name, {"budgets": tuple(budgets)})
+    return roll
+
+
+@pytest.mark.parametrize(
+    ("nodes", "expected"),
+    [
+        pytest.param(("x", "x", "y"), "ac", id="no shared budget"),
+        pytest.param(("xy", "xxy", "xy"), "ac", id="all are shared, so the shortest queue"),
+        pytest.param(("x", "xy", "yy"), "ac", id="of two equal queues, the one that is its own"),
+        pytest.param(("x", "yyy", "x"), "ac", id="a short wait beats a long drain"),
+    ],
+)
+def test_the_next_node_is_the_one_whose_drain_ends_soonest(nodes, expected):
+    roll = with_pods(*nodes, maxUnavailable=2)
     roll.successes[Kind.UPDATE] = 1
-    for name, budget in zip("abc", ("web", "web", "db"), strict=True):
-        roll.change(name, {"budgets": (budget,)})
-    assert roll.start() == "ac"
+    assert roll.start() == expected
+    first, second = (roll.seats[name].operation for name in expected)
+    assert first.started_at < second.started_at  # which decides their turns at a budget
+
+
+def test_the_node_that_goes_alone_is_the_quickest_to_drain():
+    assert with_pods("xx", "xyz", "yyy", maxUnavailable=3).start() == "b"
+
+
+@pytest.mark.parametrize(("is_stuck", "expected"), [(False, "b"), (True, "d")])
+def test_a_drain_is_in_the_way_at_the_budgets_that_it_still_needs(is_stuck, expected):
+    roll = with_pods("xy", "x", "y", "z", maxUnavailable=2)
+    assert roll.start() == "a"
+    roll.successes[Kind.UPDATE] = 1
+    draining = {"phase": Phase.DRAINING, "wait": Wait("", "", is_stuck), "drain": DrainMemory(queued_on=("y",))}
+    roll.change("a", operation=replace(roll.seats["a"].operation, **draining))
+    assert roll.start() == expected
 
 
 @pytest.mark.parametrize(

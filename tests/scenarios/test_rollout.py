@@ -9,7 +9,7 @@ from lifecycle.kube import paths
 from lifecycle.kube.api import Json
 from lifecycle.model import names
 from lifecycle.model.text import stamp
-from lifecycle.store.seats import NEXT_IN_LINE
+from lifecycle.model.view import NEXT_IN_LINE
 from nodelife.sandbox.waiting import until
 from tests.world import most_out
 
@@ -51,6 +51,30 @@ def test_stale_nodes_wait_for_the_roll_then_one_goes_alone_and_the_rest_in_a_win
         assert sum(names.UPDATE_TAINT in row.detail["taint"] for row in world.rows(node, "taint")) == 1
     assert world.rows(fresh, "taint") == []
     assert "Likely duration" in world.run("plan", "--group", world.name, "--all")
+
+
+def test_the_order_follows_the_pods_also_when_they_move_to_a_node_that_is_yet_to_go(world):
+    host, other = world.nodes(2, annotations=STALE)
+    first = world.node({"web": world.name}, annotations=STALE)
+    for number, node in enumerate([host, other] * 2):
+        world.pod(f"web{number}", node, labels={"app": "web"}, annotations={names.SAFE_TO_EVICT: "true"})
+    world.box.add_deployment(world.name, "web", node_selector={"web": world.name}, start=1)
+    world.box.add_budget(world.name, "web", min_available=0)
+    world.ready()
+    world.box.kubectl("label", "node", host, f"web={world.name}")
+    machines = world.machines()
+    machines.never_return = {first}
+    world.group(machines)
+    (plan,) = json.loads(world.run("plan", "--group", world.name, "-o", "json"))
+    assert [turn["node"] for turn in plan["order"]] == [first, host, other]
+
+    world.run("roll", world.name, "--no-wait")
+    counted = "SELECT jsonb_array_length(state->'budgets') FROM members WHERE name = %s"
+    until(lambda: world.stage.query(counted, host)[0][0] == 3, what="the pod that moved to be counted")
+    world.wait_phase(first, "Returning")
+    world.box.reboot_node(first)
+    wait_rolled(world)
+    assert updated(machines) == [first, other, host]
 
 
 def test_a_group_too_large_to_read_whole_is_counted_whole_and_fills_every_slot(world):
@@ -258,9 +282,11 @@ def blocked_update(world):
     node = world.node(annotations=STALE)
     world.app("web", budget=0)
     world.ready()
-    other, machines = world.node(annotations=STALE), world.machines()
+    machines = world.machines()
     world.group(machines, rollout={"start": "Automatic"})
     world.wait_says(node, names.DRAINED, "allows no disruption")
+    other = world.node(annotations=STALE)  # only now, as an empty node would go first
+    until(lambda: world.get(other).spec.taints, what="the other node to be in line")
     return node, other, machines
 
 

@@ -10,6 +10,7 @@ from lifecycle.model import work
 from lifecycle.model.audit import Intent, Transition
 from lifecycle.model.operation import Member, Operation, Phase
 from lifecycle.reconcile.passes import Pass
+from lifecycle.rules.gates import is_planned_stop
 from lifecycle.store import operations, trail
 from lifecycle.store.database import Tx
 from lifecycle.store.work import Wakes
@@ -25,8 +26,9 @@ def _as_reported(operation: Operation | None) -> object:
     """The parts of an operation that its group's decisions and status depend on."""
     if operation is None:
         return None
-    stuck = operation.wait if operation.wait and operation.wait.is_stuck else None
-    return operation.id, operation.phase is Phase.HALTED, operation.acted_at, operation.replacement_uid, stuck
+    wait = operation.wait
+    stop = wait if wait and (wait.is_stuck or is_planned_stop(wait)) else None
+    return operation.id, operation.phase is Phase.HALTED, operation.acted_at, operation.replacement_uid, stop
 
 
 class Journal:

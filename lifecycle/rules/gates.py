@@ -22,6 +22,10 @@ NO_PROVIDER = Wait(
 )
 
 
+def is_planned_stop(wait: Wait) -> bool:
+    return wait.reason in ("Paused", "Frozen", "OutsideWindow")
+
+
 def closed_gate(want: Want, group: Group | None, fleet: Fleet, now: datetime) -> Gate | None:
     if fleet.problem:
         return Gate(Wait("InvalidSpec", f"The Fleet: {fleet.problem}", True))

@@ -16,7 +16,7 @@ from lifecycle.model.text import some
 from lifecycle.model.view import Seat
 from lifecycle.rules import rolling_out, slots
 from lifecycle.rules.conditions import condition, merged
-from lifecycle.rules.gates import halted
+from lifecycle.rules.gates import halted, is_planned_stop
 from lifecycle.rules.phases import LONGEST_WAIT
 from lifecycle.rules.schedule import Schedule, all_judged, schedule
 
@@ -144,7 +144,8 @@ def _progressing(snapshot: GroupSnapshot, group: Group, plan: Schedule) -> Condi
     moving = [
         one for one in operations if (one.has_slot or one.kind is Kind.SURGE) and not (one.wait and one.wait.is_stuck)
     ]
-    stopped = [wait for wait in plan.obstacles if wait.reason in ("Paused", "Frozen", "OutsideWindow") or wait.is_stuck]
+    stopped = [wait for wait in plan.obstacles if is_planned_stop(wait) or wait.is_stuck]
+    stopped += [one.wait for one in operations if one.wait and is_planned_stop(one.wait)]
     causes = [*filter(None, standing_causes), *stopped, *([] if moving else [*stuck, *plan.obstacles])]
     if overlapping and not moving:
         causes.append(Wait("OverlappingGroups", f"Also in another group, so left alone: {some(overlapping)}"))

@@ -290,9 +290,13 @@ def blocked_update(world):
     return node, other, machines
 
 
-@pytest.mark.parametrize("gate", ["Paused", "Frozen", "OutsideWindow"])
-def test_gates_are_checked_again_before_the_provider_is_called(world, gate):
-    node, _, machines = blocked_update(world)
+@pytest.mark.parametrize(
+    ("gate", "is_last"), [("Paused", False), ("Frozen", False), ("OutsideWindow", False), ("OutsideWindow", True)]
+)
+def test_gates_are_checked_again_before_the_provider_is_called(world, gate, is_last):
+    node, other, machines = blocked_update(world)
+    if is_last:
+        world.annotate(other, dict.fromkeys(STALE))
     now = datetime.now(UTC)
     freeze = {"from": stamp(now - timedelta(hours=1)), "until": stamp(now + timedelta(hours=1))}
     window = {"start": f"{now + timedelta(hours=3):%H}:00", "end": f"{now + timedelta(hours=4):%H}:00"}

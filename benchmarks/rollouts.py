@@ -18,6 +18,9 @@ NODES, WIDTH, REBOOT_SECONDS, APPS, REPLICAS = 12, 3, 2, 6, 12
 SPEED_UP, MOST_EVICTIONS = 3, 84
 GROUP_SIZES, MOST_GROWTH = (20, 200, 1000), 1.25  # that much is noise
 STALE = {names.NEEDS_UPDATE: ""}
+RUNS = 5  # kubectl's time depends on which of its loops wins each race for a budget
+# By default the scheduler gives each node one pod of each app. A constraint of the app's own turns that off.
+PLACEMENTS = {"Spread by host": False, "Spread by zone": True}
 
 
 def _reboot(world: World, node: str) -> None:
@@ -56,10 +59,15 @@ CONTENDERS: dict[str, Callable[[World, list[str]], object]] = {
 }
 
 
-def roll_once(world: World, contender: str) -> tuple[float, int]:
-    nodes = world.nodes(NODES, annotations=STALE)
-    for number in range(APPS):
-        world.app(f"app{number}", REPLICAS, budget=1, start=1, stop=0.5)
+def _spread_by_zone(app: str) -> Json:
+    constraint = {"maxSkew": 1, "topologyKey": names.ZONE, "whenUnsatisfiable": "ScheduleAnyway"}
+    return {"topologySpreadConstraints": [constraint | {"labelSelector": {"matchLabels": {"app": app}}}]}
+
+
+def roll_once(world: World, contender: str, by_zone: bool) -> tuple[float, int]:
+    nodes = world.nodes(NODES, annotations=STALE, labels={names.ZONE: "a"} if by_zone else {})
+    for app in (f"app{number}" for number in range(APPS)):
+        world.app(app, REPLICAS, budget=1, start=1, stop=0.5, pod_spec=_spread_by_zone(app) if by_zone else None)
     world.ready()
     if contender == "nodelife":
         world.group(world.machines(reboot_seconds=REBOOT_SECONDS), rollout={"maxUnavailable": WIDTH})
@@ -70,30 +78,35 @@ def roll_once(world: World, contender: str) -> tuple[float, int]:
     return seconds, sum(one.subresource == "eviction" and one.code == 201 for one in world.box.requests(offset))
 
 
-def measure(contender: str, runs: int) -> tuple[float, int]:
-    """The median time, and the most evictions."""
+def measure(contender: str, by_zone: bool) -> tuple[list[float], int]:
+    """Each run's time, and the most evictions."""
     found = []
     with staged(durable=True) as stage, stage.service() if contender == "nodelife" else nullcontext():
-        for _ in range(runs):
+        for _ in range(RUNS):
             with World(stage) as world:
-                found.append(roll_once(world, contender))
-    return median(seconds for seconds, _ in found), max(evictions for _, evictions in found)
+                found.append(roll_once(world, contender, by_zone))
+    return [seconds for seconds, _ in found], max(evictions for _, evictions in found)
 
 
-def compare(goals: Goals) -> None:
-    kubectl, floor, ours = (measure(contender, 3) for contender in CONTENDERS)
-    speed_up = kubectl[0] / ours[0]
+def _times(seconds: list[float]) -> str:
+    return f"{median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"
+
+
+def compare(goals: Goals, placement: str) -> None:
+    kubectl, floor, ours = (measure(contender, PLACEMENTS[placement]) for contender in CONTENDERS)
+    speed_up = median(kubectl[0]) / median(ours[0])
     rows = [
-        [f"{WIDTH} loops of kubectl", f"{kubectl[0]:.1f} s", kubectl[1], "1.0x"],
-        [f"{WIDTH} bare loops", f"{floor[0]:.1f} s", floor[1], f"{kubectl[0] / floor[0]:.1f}x"],
+        [f"{WIDTH} loops of kubectl", _times(kubectl[0]), kubectl[1], "1.0x"],
+        [f"{WIDTH} bare loops", _times(floor[0]), floor[1], f"{median(kubectl[0]) / median(floor[0]):.1f}x"],
         [
             "nodelife roll",
-            f"{ours[0]:.1f} s",
+            _times(ours[0]),
             goals.judge(str(ours[1]), ours[1] <= MOST_EVICTIONS),
             goals.judge(f"{speed_up:.1f}x", speed_up >= SPEED_UP),
         ],
     ]
-    print_table("A rollout", ["", "Time", f"Evictions ({MOST_EVICTIONS})", f"Faster than kubectl ({SPEED_UP}x)"], rows)
+    header = [placement, "Time", f"Evictions ({MOST_EVICTIONS})", f"Faster than kubectl ({SPEED_UP}x)"]
+    print_table("A rollout", header, rows)
 
 
 def step_cost(size: int) -> tuple[float, float]:
@@ -124,6 +137,7 @@ def growth(goals: Goals) -> None:
 
 def main() -> bool:
     goals = Goals()
-    compare(goals)
+    for placement in PLACEMENTS:
+        compare(goals, placement)
     growth(goals)
     return goals.are_met

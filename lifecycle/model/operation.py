@@ -180,5 +180,6 @@ class Member(Stored, frozen=True):
     skip: str = ""  # why it is passed over
     provider_problem: str = ""
     budgets: tuple[str, ...] = ()  # the disruption budget of each of its pods
+    would_stall: bool = False  # one of those had no room when it got in line
     stand_in: str = ""
     problems: tuple[str, ...] = ()  # bad input that has been reported

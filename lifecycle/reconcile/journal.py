@@ -10,7 +10,7 @@ from lifecycle.model import work
 from lifecycle.model.audit import Intent, Transition
 from lifecycle.model.operation import Member, Operation, Phase
 from lifecycle.reconcile.passes import Pass
-from lifecycle.rules.gates import is_planned_stop
+from lifecycle.rules.gates import is_standstill
 from lifecycle.store import operations, trail
 from lifecycle.store.database import Tx
 from lifecycle.store.work import Wakes
@@ -26,9 +26,8 @@ def _as_reported(operation: Operation | None) -> object:
     """The parts of an operation that its group's decisions and status depend on."""
     if operation is None:
         return None
-    wait = operation.wait
-    stop = wait if wait and (wait.is_stuck or is_planned_stop(wait)) else None
-    return operation.id, operation.phase is Phase.HALTED, operation.acted_at, operation.replacement_uid, stop
+    wait = operation.wait if is_standstill(operation.wait) else None
+    return operation.id, operation.phase is Phase.HALTED, operation.acted_at, operation.replacement_uid, wait
 
 
 class Journal:

@@ -22,8 +22,9 @@ NO_PROVIDER = Wait(
 )
 
 
-def is_planned_stop(wait: Wait) -> bool:
-    return wait.reason in ("Paused", "Frozen", "OutsideWindow")
+def is_standstill(wait: Wait | None) -> bool:
+    """Whether it takes a person or the calendar to end this wait."""
+    return wait is not None and (wait.is_stuck or wait.reason in ("Paused", "Frozen", "OutsideWindow"))
 
 
 def closed_gate(want: Want, group: Group | None, fleet: Fleet, now: datetime) -> Gate | None:

@@ -16,7 +16,7 @@ from lifecycle.model.text import some
 from lifecycle.model.view import Seat
 from lifecycle.rules import rolling_out, slots
 from lifecycle.rules.conditions import condition, merged
-from lifecycle.rules.gates import halted, is_planned_stop
+from lifecycle.rules.gates import halted, is_standstill
 from lifecycle.rules.phases import LONGEST_WAIT
 from lifecycle.rules.schedule import Schedule, all_judged, schedule
 
@@ -70,36 +70,39 @@ def decide(snapshot: GroupSnapshot) -> GroupDecision:
         if (seat.member.causes and group.rolls(seat.name)) or slots.is_in(seat, Kind.UPDATE, Kind.SURGE)
     ]
     is_crowd_left = any(crowd.is_queued if group.rolls_only else crowd.causes for crowd in snapshot.crowds)
-    trial_since = snapshot.memory.trial_since if left or is_crowd_left else None
-    has_recounted = trial_since is not None and snapshot.memory.has_recounted
-    recount = () if has_recounted else _hosts_of_first_pods(left)
+    is_going_on = is_crowd_left or not _are_passed_over(left)
+    trial_since = snapshot.memory.trial_since if is_going_on else None
+    recount = _hosts_of_first_pods(left) if trial_since and not snapshot.memory.has_recounted else ()
     memory = replace(
         snapshot.memory,
         trial_since=trial_since or (now if plan.starts else None),
-        has_recounted=has_recounted or bool(recount),
+        has_recounted=trial_since is not None and (snapshot.memory.has_recounted or bool(recount)),
     )
     roll = group.roll
-    if roll and roll.at <= now and is_complete and not is_crowd_left:
-        roll = _what_stands(roll, left)
+    if roll and roll.at <= now and is_complete and not is_going_on:
+        roll = _narrowed(roll, left)
     return GroupDecision(plan, memory, _status(snapshot, group, plan, is_complete), roll, wait, recount)
+
+
+def _are_passed_over(left: list[Seat]) -> bool:
+    """Skipped nodes may stay for weeks. Whatever is nominated meanwhile belongs to another rollout."""
+
+    def is_passed_over(seat: Seat) -> bool:
+        wants_else = seat.member.want not in (None, Want.UPDATE)
+        return (bool(seat.member.skip) or wants_else) and not slots.is_in(seat, Kind.UPDATE, Kind.SURGE)
+
+    standing_in = slots.standing_in(left)
+    return all(is_passed_over(seat) or seat.uid in standing_in for seat in left)
+
+
+def _narrowed(roll: Roll, left: list[Seat]) -> Roll | None:
+    return replace(roll, only=roll.only or tuple(sorted(seat.name for seat in left))) if left else None
 
 
 def _hosts_of_first_pods(left: list[Seat]) -> tuple[Seat, ...]:
     """The first node's pods could only move to nodes that are yet to go, which changes the best order for those."""
     is_emptied = any(seat.operation and slots.is_in(seat, Kind.UPDATE) and seat.operation.acted_at for seat in left)
     return tuple(seat for seat in left if is_emptied and seat.member.want is Want.UPDATE and seat.operation is None)
-
-
-def _what_stands(roll: Roll, left: list[Seat]) -> Roll | None:
-    """A skipped node can keep a roll standing for weeks, and that must not start what is nominated meanwhile."""
-
-    def is_passed_over(seat: Seat) -> bool:
-        wants_else = seat.member.want not in (None, Want.UPDATE)
-        return (bool(seat.member.skip) or wants_else) and not slots.is_in(seat, Kind.UPDATE, Kind.SURGE)
-
-    if left and not roll.only and all(map(is_passed_over, left)):
-        return replace(roll, only=tuple(sorted(seat.name for seat in left)))
-    return roll if left else None
 
 
 def _status(snapshot: GroupSnapshot, group: Group, plan: Schedule, is_complete: bool) -> GroupStatus | None:
@@ -141,11 +144,9 @@ def _progressing(snapshot: GroupSnapshot, group: Group, plan: Schedule) -> Condi
         slots.meltdown(group, plan.seats, slots.size_of(plan.seats, snapshot.crowd_size)),
         Wait("NoProvider", "A roll is asked for, but spec.provider is not set", True) if has_no_provider else None,
     ]
-    moving = [
-        one for one in operations if (one.has_slot or one.kind is Kind.SURGE) and not (one.wait and one.wait.is_stuck)
-    ]
-    stopped = [wait for wait in plan.obstacles if is_planned_stop(wait) or wait.is_stuck]
-    stopped += [one.wait for one in operations if one.wait and is_planned_stop(one.wait)]
+    moving = [one for one in operations if (one.has_slot or one.kind is Kind.SURGE) and not is_standstill(one.wait)]
+    stopped = list(filter(is_standstill, plan.obstacles))
+    stopped += [one.wait for one in operations if one.wait and is_standstill(one.wait) and not one.wait.is_stuck]
     causes = [*filter(None, standing_causes), *stopped, *([] if moving else [*stuck, *plan.obstacles])]
     if overlapping and not moving:
         causes.append(Wait("OverlappingGroups", f"Also in another group, so left alone: {some(overlapping)}"))

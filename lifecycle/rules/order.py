@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from lifecycle.model.groups import Group
-from lifecycle.model.operation import Kind, Phase
+from lifecycle.model.operation import Kind, Member, Phase
 from lifecycle.model.view import Seat
 from lifecycle.model.workloads import Contents
 from lifecycle.rules import slots
@@ -24,15 +26,19 @@ def update_order(group: Group, seats: list[Seat], everyone: list[Seat]) -> list[
         longest_queue = max((ahead[budget] + pods for budget, pods in own.items()), default=0)
         shared = sum(budget in ahead for budget in own)
         zone = seat.zone if by_zone else ""
-        return not seat.is_control_plane, seat.uid in surged, zone, longest_queue, shared, seat.created_at, seat.name
+        drain = seat.member.would_stall, longest_queue, shared
+        return not seat.is_control_plane, seat.uid in surged, zone, drain, seat.created_at, seat.name
 
     return sorted(seats, key=rank)
 
 
-def budgets_needed(fates: Iterable[Fate], contents: Contents) -> tuple[str, ...]:
-    """The budget of each pod that would be evicted. One that is still Pending will be running by then."""
+def with_budgets(member: Member, fates: Iterable[Fate], contents: Contents, *, is_recount: bool = False) -> Member:
+    """A pod that is still Pending counts too, as it will be running when its node's turn comes."""
     moving = [fate.pod for fate in fates if fate.treatment is Treatment.EVICT]
-    return tuple(sorted(budget.key for budget in contents.budgets for pod in moving if budget.covers(pod)))
+    needed = [budget for budget in contents.budgets for pod in moving if budget.covers(pod)]
+    # Once the rollout is under way, a budget is also full whenever one of its pods is moving.
+    would_stall = any(not budget.room for budget in needed) and (member.would_stall or not is_recount)
+    return replace(member, budgets=tuple(sorted(budget.key for budget in needed)), would_stall=would_stall)
 
 
 def _still_needed(seat: Seat) -> tuple[str, ...]:

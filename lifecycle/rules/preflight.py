@@ -6,16 +6,17 @@ from msgspec.structs import replace
 
 from lifecycle.model import work
 from lifecycle.model.groups import Group
-from lifecycle.model.holds import options_from
+from lifecycle.model.holds import DrainOptions, options_from
 from lifecycle.model.operation import Kind, Operation, Phase, Want
 from lifecycle.model.policy import ProviderSpec, Start
 from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.steps import Look, Move, either
 from lifecycle.model.text import some
 from lifecycle.model.workloads import Contents
+from lifecycle.rules.fates import Fate
 from lifecycle.rules.forecast import blocker_of, budgets_asked, fates_on
 from lifecycle.rules.gates import closed_gate
-from lifecycle.rules.order import budgets_needed
+from lifecycle.rules.order import with_budgets
 from lifecycle.rules.phases import LONGEST_WAIT, enter, halt, wait_for
 from lifecycle.rules.standing import Standing
 from lifecycle.rules.triggers import is_final, mark_of, want_of
@@ -45,7 +46,7 @@ def surveyed(snapshot: NodeSnapshot, standing: Standing) -> Standing | Look:
     if group is None or member.want is None or member.skip or not (is_queued or is_starting):
         return standing
 
-    problem, blockers, budgets = "", "", member.budgets
+    problem, blockers = "", ""
     if provider_of(group, member.want) and (is_starting or member.provider_problem):
         if snapshot.provider_problem is None:
             return Look.PROVIDER
@@ -53,18 +54,19 @@ def surveyed(snapshot: NodeSnapshot, standing: Standing) -> Standing | Look:
     if member.want is Want.UPDATE:
         if snapshot.contents is None:
             return Look.CONTENTS
-        blockers, budgets = _foresee(snapshot, group, snapshot.contents)
-    member = replace(member, provider_problem=problem, skip=problem or blockers, budgets=budgets)
+        options = options_from(group.spec.drain)
+        fates = fates_on(snapshot.contents, options, snapshot.now)
+        is_recount = snapshot.member.want is Want.UPDATE and not snapshot.member.skip
+        member = with_budgets(member, fates, snapshot.contents, is_recount=is_recount)
+        blockers = _blockers(fates, options, snapshot.contents)
+    member = replace(member, provider_problem=problem, skip=problem or blockers)
     again = work.Next(snapshot.now + LONGEST_WAIT, frozenset({work.pods_on(snapshot.name)}))
     return replace(standing, member=member, next=either(standing.next, again) if member.skip else standing.next)
 
 
-def _foresee(snapshot: NodeSnapshot, group: Group, contents: Contents) -> tuple[str, tuple[str, ...]]:
-    options = options_from(group.spec.drain)
-    fates = fates_on(contents, options, snapshot.now)
+def _blockers(fates: list[Fate], options: DrainOptions, contents: Contents) -> str:
     found = (blocker_of(fate, budgets_asked(fate, options, contents)) for fate in fates)
-    blockers = [f"pod {one.subject}: {one.message}" for one in found if one]
-    return some(blockers, 2), budgets_needed(fates, contents)
+    return some([f"pod {one.subject}: {one.message}" for one in found if one], 2)
 
 
 def preflight(snapshot: NodeSnapshot, standing: Standing, operation: Operation) -> Move | None:

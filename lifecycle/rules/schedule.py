@@ -117,7 +117,8 @@ class _Scheduler:
     def _candidates(self, want: Want) -> list[Seat]:
         ready = [seat for seat in self._queued() if seat.member.want is want and not seat.member.skip]
         if want is Want.UPDATE and self.group:
-            return update_order(self.group, ready, self.seats)
+            standing_in = slots.standing_in(self.seats)
+            return update_order(self.group, [seat for seat in ready if seat.uid not in standing_in], self.seats)
         ready = [seat for seat in ready if not (want is Want.REPAIR and seat.auto_preserve)]
         return sorted(ready, key=lambda seat: (seat.created_at, seat.name))
 

@@ -54,6 +54,11 @@ def stood_in_for(seats: Sequence[Seat]) -> set[str]:
     return {seat.uid for seat in seats if seat.member.stand_in in present and not seat.is_gone}
 
 
+def standing_in(seats: Sequence[Seat]) -> set[str]:
+    """The surge nodes, by UID, of members that are yet to be removed. Replacing one would lose track of the surge."""
+    return {seat.member.stand_in for seat in seats if seat.member.want is Want.UPDATE and not seat.is_gone} - {""}
+
+
 def size_of(seats: Sequence[Seat], others: int = 0) -> int:
     """The size that the group is meant to have."""
     owed = sum(1 for seat in seats if not seat.is_gone or (seat.operation and seat.operation.replace))

@@ -23,7 +23,7 @@ _SEATS = f"""
                coalesce(
                    o.id IS NULL AND n.is_ready AND NOT n.is_cordoned AND m.auto_preserve IS NULL
                    AND n.labels @> CAST(:labels AS jsonb) AND NOT n.labels ? '{names.CONTROL_PLANE}'
-                   AND m.state - '{{health,want,causes,next_cause_at,budgets,termination_reason}}'::text[]
+                   AND m.state - '{{health,want,causes,next_cause_at,budgets,would_stall,termination_reason}}'::text[]
                        = CAST(:plain AS jsonb)
                    AND coalesce(m.state->>'health' = '{Health.RUNNING}', true)
                    AND coalesce(m.state->>'want' = '{Want.UPDATE}', true)
@@ -38,7 +38,8 @@ _SEATS = f"""
            OR (m.state ? 'want' AND NOT m.state ? 'groups')
     ), named AS MATERIALIZED (
         (SELECT uid FROM counted WHERE is_plain AND member ? 'want'
-         ORDER BY CASE WHEN :by_zone THEN coalesce(labels->>'{names.ZONE}', '') END, created_at, name
+         ORDER BY CASE WHEN :by_zone THEN coalesce(labels->>'{names.ZONE}', '') END,
+                  member ? 'would_stall', created_at, name
          LIMIT {NEXT_IN_LINE})
         UNION SELECT member->>'stand_in' FROM counted WHERE NOT is_plain AND member ? 'stand_in'
     )

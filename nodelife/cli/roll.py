@@ -15,7 +15,7 @@ from lifecycle.model import names
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.groups import Group, Resource, Roll, is_aborted, read_group
 from lifecycle.model.marks import as_annotation, read_marks
-from lifecycle.model.objects import Node
+from lifecycle.model.objects import Condition, Node
 from lifecycle.model.operation import Kind
 from lifecycle.rules.activity import activity_of
 from lifecycle.rules.gates import halted
@@ -89,13 +89,18 @@ def _follow(api: Api, group: Group, screen: Lines) -> bool:
         feed.add(paths.NODES, members, {"labelSelector": str(group.spec.selector)})
     patience: Patience | None = Patience(f"It stands until `nodelife abort {group.name}`")
     busy: set[str] = set()
+    dead_ends = dict(_DEAD_ENDS)
     fleet = fetch_fleet(api)
-    give_up: tuple[float, str] | None = None
+    stop: Condition | None = None
+    stopped_at = 0.0
     for seen in feed:
         if seen and isinstance(seen.object, Node):
             activity = activity_of(seen.object, [group], fleet, datetime.now(UTC))
             _show_node(screen, seen.object, activity, seen.is_gone, busy)
-            patience = None if names.UPDATE_TAINT in (taint.key for taint in seen.object.spec.taints) else patience
+            if names.UPDATE_TAINT in (taint.key for taint in seen.object.spec.taints):
+                patience = None
+                if seen.object.is_control_plane:  # else that reason is about a termination, which holds up no update
+                    dead_ends["LastControlPlane"] = 0
         elif seen and isinstance(seen.object, Resource):
             group, status = read_group(seen.object), seen.object.status
             if seen.is_gone or group.roll is None:
@@ -105,12 +110,9 @@ def _follow(api: Api, group: Group, screen: Lines) -> bool:
                 patience, text = None, f"{status.up_to_date_nodes} of {status.nodes} up to date"
                 text += f". {progressing.message}" if progressing.message and progressing.reason != "Idle" else ""
                 screen.show(group.name, text, status.up_to_date_nodes, status.nodes)
-                is_dead_end = not progressing.is_true and progressing.reason in _DEAD_ENDS
-                give_up = (
-                    (time.monotonic() + _DEAD_ENDS[progressing.reason], progressing.message) if is_dead_end else None
-                )
-        if give_up and give_up[0] <= time.monotonic():
-            screen.tell(group.name, f"The roll cannot go on, and stays asked for. {give_up[1]}")
+                stop, stopped_at = None if progressing.is_true else progressing, time.monotonic()
+        if stop and stop.reason in dead_ends and stopped_at + dead_ends[stop.reason] <= time.monotonic():
+            screen.tell(group.name, f"The roll cannot go on, and stays asked for. {stop.message}")
             break
         if patience:
             patience.check()
@@ -132,6 +134,11 @@ def _conclude(api: Api, screen: Lines, group: Group, *, is_gone: bool) -> bool:
     """The service removes the request when it is fulfilled, and a person does to cancel it."""
     status = group.resource.status
     is_stopped = is_gone or is_aborted(group, fetch_fleet(api))
-    is_done = not is_stopped and status.status_of(names.ROLLING_OUT) == "False"
-    screen.tell(group.name, f"Done; all {status.nodes} members are up to date" if is_done else "The roll was cancelled")
-    return is_done
+    if is_stopped or status.status_of(names.ROLLING_OUT) != "False":
+        screen.tell(group.name, "The roll was cancelled")
+    elif status.up_to_date_nodes < status.nodes and (progressing := status.condition(names.PROGRESSING)):
+        screen.tell(group.name, f"Only {status.up_to_date_nodes} of {status.nodes} up to date. {progressing.message}")
+    else:
+        screen.tell(group.name, f"Done; all {status.nodes} members are up to date")
+        return True
+    return False

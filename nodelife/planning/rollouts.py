@@ -1,12 +1,14 @@
 """Planning a group's rollout, as if `nodelife roll` were run now."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from lifecycle.kube import paths
 from lifecycle.kube.api import Api
 from lifecycle.kube.nodes import cluster_id
 from lifecycle.kube.policies import fetch_fleet, fetch_groups
@@ -25,8 +27,8 @@ from lifecycle.rules import slots
 from lifecycle.rules.amounts import max_unavailable, rounded_up
 from lifecycle.rules.fates import Treatment
 from lifecycle.rules.forecast import Finding, fates_on, forecast
-from lifecycle.rules.gates import closed_gate
-from lifecycle.rules.order import budgets_needed, update_order
+from lifecycle.rules.gates import closed_gate, control_plane_wait
+from lifecycle.rules.order import update_order, with_budgets
 from lifecycle.rules.standing import standing_of
 from nodelife.cli.common import settings
 from nodelife.cli.targets import all_nodes
@@ -55,7 +57,7 @@ class RolloutPlan(Struct, frozen=True, rename="camel"):
 def plan_rollout(api: Api, group: Group, unapplied: Sequence[Group], *, everything: bool) -> RolloutPlan:
     if group.problem:
         return RolloutPlan(group.name, findings=(Finding(group.name, "InvalidSpec", group.problem, True),))
-    now, fleet, rollout = datetime.now(UTC), fetch_fleet(api), group.spec.rollout
+    now, fleet = datetime.now(UTC), fetch_fleet(api)
     groups = {one.name: one for one in (*fetch_groups(api), *unapplied)}
     nodes = all_nodes(api, group.spec.selector)
     rolling = _as_if_rolling(group, now, everything)
@@ -71,14 +73,43 @@ def plan_rollout(api: Api, group: Group, unapplied: Sequence[Group], *, everythi
         findings += [replace(one, subject=f"{node.name}: {one.subject}") for one in plan.findings]
         if not any(finding.blocks for finding in plan.findings):
             evictions[node.name] = sum(pod.wave is not None and pod.fate != Treatment.LEAVING for pod in plan.pods)
+        full = {budget.key for budget in contents[node.name].budgets if not budget.room}
+        if any(full.intersection(pod.budgets) for pod in plan.pods):
+            due[node.name] = replace(due[node.name], member=replace(due[node.name].member, would_stall=True))
     ordered = _in_order(group, [due[name] for name in evictions], seats, contents, now)
     order = tuple(Turn(seat.name, seat.zone, evictions[seat.name], seat.member.causes) for seat in ordered)
-    width, surge = max_unavailable(rollout.max_unavailable, len(seats)), rounded_up(rollout.max_surge, len(seats))
+    findings += _about_the_control_plane(api, group, ordered)
+    width, surge = _pace(group, fleet, len(seats))
     median, past = _past_updates(api, group.name) if order else (None, 0)
-    alone = max(1, sum(seat.is_control_plane for seat in ordered))
-    rounds = alone + math.ceil((len(order) - alone) / max(1, width + surge))
-    likely = None if median is None else round(median * rounds, 1)
+    likely = None if median is None else round(median * _rounds(group, ordered, width + surge), 1)
     return RolloutPlan(group.name, len(seats), width, surge, order, tuple(findings), likely, past)
+
+
+def _pace(group: Group, fleet: Fleet, size: int) -> tuple[int, int]:
+    """How many nodes go at once, and how many more by surge, within the fleet's cap."""
+    rollout = group.spec.rollout
+    width, surge = max_unavailable(rollout.max_unavailable, size), rounded_up(rollout.max_surge, size)
+    if fleet.resource is None or fleet.spec.max_unavailable is None:
+        return width, surge
+    cap = max_unavailable(fleet.spec.max_unavailable, max(size, fleet.resource.status.nodes))
+    return min(width, cap), min(surge, max(0, cap - width))
+
+
+def _rounds(group: Group, ordered: list[Seat], at_once: int) -> int:
+    alone = max(1, sum(seat.is_control_plane for seat in ordered))
+    zones = Counter(seat.zone if group.spec.rollout.one_zone_at_a_time else "" for seat in ordered[alone:])
+    return alone + sum(math.ceil(nodes / max(1, at_once)) for nodes in zones.values())
+
+
+def _about_the_control_plane(api: Api, group: Group, ordered: list[Seat]) -> Iterator[Finding]:
+    if ordered and ordered[0].is_control_plane:
+        first, provider = ordered[0], group.spec.provider
+        everyone = api.items(paths.NODES, Node, {"labelSelector": names.CONTROL_PLANE})
+        others = [
+            (node.name, node.is_ready and not node.spec.unschedulable) for node in everyone if node.uid != first.uid
+        ]
+        if wait := control_plane_wait(others, ends_machine=provider is not None and provider.updates_by_replacing):
+            yield Finding(first.name, wait.reason, wait.message, wait.is_stuck)
 
 
 def _in_order(
@@ -86,13 +117,13 @@ def _in_order(
 ) -> list[Seat]:
     """The service chooses among those that are next in line by age, so the plan looks no further ahead."""
 
-    def with_budgets(seat: Seat) -> Seat:
+    def weighed(seat: Seat) -> Seat:
         fates = fates_on(contents[seat.name], options_from(group.spec.drain), now)
-        return replace(seat, member=replace(seat.member, budgets=budgets_needed(fates, contents[seat.name])))
+        return replace(seat, member=with_budgets(seat.member, fates, contents[seat.name]))
 
     line = update_order(group, due, everyone)
     choosable = sum(seat.is_control_plane for seat in line) + NEXT_IN_LINE
-    return [*update_order(group, list(map(with_budgets, line[:choosable])), everyone), *line[choosable:]]
+    return [*update_order(group, list(map(weighed, line[:choosable])), everyone), *line[choosable:]]
 
 
 def _as_if_rolling(group: Group, now: datetime, everything: bool) -> Group:

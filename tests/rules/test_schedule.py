@@ -13,7 +13,7 @@ from lifecycle.model.policy import FleetSpec
 from lifecycle.model.snapshot import GroupMemory, GroupSnapshot
 from lifecycle.model.view import Seat
 from lifecycle.rules.amounts import max_unavailable, rounded_up
-from lifecycle.rules.schedule import schedule
+from lifecycle.rules.group import decide
 from tests.rules import making
 from tests.rules.making import NOW, SECOND, WEBHOOK, seeded
 
@@ -24,7 +24,7 @@ class Roll:
     def __init__(self, stale, size, *, control_plane="", annotations=None, **rollout):
         self.group = making.group(annotations, provider=WEBHOOK, rollout={"start": "Automatic", **rollout})
         self.fleet, self.outsiders, self.successes, self.is_fresh = Fleet(), (), {}, True
-        self.seats = {}
+        self.seats, self.memory = {}, GroupMemory(self.group.revision(self.fleet))
         for number, name in enumerate("abcdefghijkl"[:size]):
             self.join(name, is_stale=number < stale, labels={names.CONTROL_PLANE: ""} if name in control_plane else {})
 
@@ -40,9 +40,11 @@ class Roll:
     def start(self):
         """The names of the nodes that start now, a surge with a plus."""
         seats, size = tuple(self.seats.values()), len(self.seats) + len(self.outsiders)
-        memory = GroupMemory(self.group.revision(self.fleet))
-        known = (self.outsiders, size, self.is_fresh, memory, self.successes)
-        plan = schedule(GroupSnapshot(NOW, self.group, self.fleet, seats, *known))
+        known = (self.outsiders, size, self.is_fresh, self.memory, self.successes)
+        self.decision = decide(GroupSnapshot(NOW, self.group, self.fleet, seats, *known))
+        plan, self.memory = self.decision.schedule, self.decision.memory
+        if self.memory.trial_since is None:
+            self.successes = {}
         self.seats, self.reasons = {seat.name: seat for seat in plan.seats}, [wait.reason for wait in plan.obstacles]
         return "".join(("+" if one.kind is Kind.SURGE else "") + one.node_name for one in plan.starts)
 
@@ -127,6 +129,45 @@ def test_a_slot_is_refilled_as_it_frees():
     for done, following in ("cd", "de", "ef"):
         roll.finish(done)
         assert roll.start() == following
+
+
+def test_a_node_that_stays_skipped_does_not_spare_the_next_rollout_its_trial():
+    roll = Roll(4, 4, maxUnavailable=3)
+    roll.change("d", {"skip": "held by alice"})
+    assert roll.rounds() == "a bc"
+    for name in "abc":
+        roll.change(name, {"want": Want.UPDATE, "causes": ("old again",)})
+    assert roll.rounds() == "a bc"
+
+
+def test_a_stand_in_that_is_out_of_date_waits_until_its_node_has_gone():
+    roll = Roll(2, 2, maxUnavailable=0, maxSurge=1)
+    assert roll.start() == "+b"
+    roll.finish("b")
+    roll.change("new-b", {"want": Want.UPDATE, "causes": ("old",)})
+    assert roll.rounds() == "a b +new-b new-b"
+    assert len(roll.seats) == 2
+
+
+def test_the_next_in_line_are_counted_again_once_and_not_during_a_halt():
+    roll = Roll(3, 3)
+    roll.start()
+    assert (roll.start(), roll.decision.recount) == ("", ())
+    roll.change("a", operation=replace(roll.seats["a"].operation, acted_at=NOW))
+    assert (roll.start(), [seat.name for seat in roll.decision.recount]) == ("", ["b", "c"])
+    assert (roll.start(), roll.decision.recount) == ("", ())
+    roll.memory = replace(roll.memory, trial_since=None)  # as a halt leaves it
+    assert [(roll.start(), roll.decision.recount) for _ in range(2)] == [("", ())] * 2
+
+
+def test_an_update_that_waits_for_its_window_is_named_by_what_needs_its_slot():
+    roll = Roll(1, 2)
+    roll.start()
+    roll.change("a", operation=replace(roll.seats["a"].operation, wait=Wait("Frozen", "A freeze")))
+    roll.change("b", {"want": Want.TERMINATE})
+    assert roll.start() == ""
+    said = roll.decision.status.condition(names.PROGRESSING)
+    assert (said.reason, said.message) == ("Frozen", "A freeze\nThe group has 1 slot, in use by: a")
 
 
 def with_pods(*nodes, **rollout):

@@ -1,5 +1,7 @@
 """What spans groups. These tests change the Fleet, or remove it, so they have a cluster to themselves."""
 
+import json
+
 import pytest
 
 from lifecycle.kube import paths
@@ -7,6 +9,7 @@ from lifecycle.kube.api import Json
 from lifecycle.model import names
 from nodelife import manifests
 from nodelife.sandbox.waiting import until
+from tests.upstream import install_crds
 from tests.world import World, most_out
 
 FLEET = paths.of(paths.FLEETS, names.FLEET_NAME)
@@ -62,6 +65,37 @@ def test_four_workers_keep_each_groups_budget_and_the_fleets(world):
         world.api.patch(path, {"metadata": {"annotations": {"example.com/note": "hello"}}}, Json)
     world.settle()
     assert [one for one in world.box.requests(offset) if one.is_write and one.subresource == "status"] == []
+
+
+def test_the_plan_keeps_to_the_fleets_cap_and_to_one_zone_at_a_time(world):
+    world.node(annotations=STALE)
+    for zone in "aaabbb":
+        world.node(labels={names.ZONE: zone})
+    world.api.patch(FLEET, {"spec": {"maxUnavailable": None}}, Json)
+    world.group(world.machines(), rollout={"maxUnavailable": 6})
+    world.run("roll", world.name)
+
+    def pace():
+        (plan,) = json.loads(world.run("plan", "--group", world.name, "--all", "-o", "json"))
+        (past,) = world.operations()
+        seconds = (past.finished_at - past.started_at).total_seconds()
+        return plan["maxUnavailable"], round(plan["likelySeconds"] / seconds)
+
+    assert pace() == (6, 2)
+    world.api.patch(FLEET, {"spec": {"maxUnavailable": 2}}, Json)
+    assert pace() == (2, 4)
+    world.change_group(rollout={"oneZoneAtATime": True})
+    assert pace() == (2, 5)
+
+
+def test_a_roll_that_would_replace_the_only_control_plane_node_says_so_and_ends(world):
+    install_crds(world.api, "cluster.x-k8s.io", "Machine")
+    node = world.node(labels={names.CONTROL_PLANE: ""}, annotations=STALE)
+    world.group(provider={"clusterAPI": {}})
+    assert f"BLOCKER: {node}: The last node" in world.run("plan", "--group", world.name, code=1)
+    assert "cannot go on, and stays asked for. The last node" in world.run("roll", world.name, code=1)
+    assert not world.is_cordoned(node)
+    world.box.kubectl("delete", "crd", "machines.cluster.x-k8s.io")
 
 
 def test_uninstall_removes_every_mark_and_a_running_service_notices_an_install(world):

@@ -115,15 +115,47 @@ def test_a_blocked_node_keeps_only_its_own_slot(world):
     slow = world.node(annotations=STALE)
     world.pod("stuck", slow, annotations={names.SAFE_TO_EVICT: "true"})
     world.box.add_budget(world.name, "stuck", min_available=1)
-    world.nodes(4, annotations=STALE)
     world.ready()
     machines = world.machines()
     world.group(machines, rollout={"maxUnavailable": 2, "start": "Automatic"})
+    world.wait_says(slow, names.DRAINED, "allows no disruption")
+    world.nodes(4, annotations=STALE)  # only now, as they would go before it
     until(lambda: [one.phase for one in world.operations()].count("Succeeded") == 5, what="the other five")
     assert slow in world.wait_group("OperationStuck")["message"]
     assert world.is_cordoned(slow)
     world.change_budget("stuck", minAvailable=0)
     wait_rolled(world)
+
+
+@pytest.mark.parametrize("replicas", [1, 2], ids=["never allows", "a replica is missing"])
+def test_a_node_that_would_stall_is_not_sent_alone_first(world, replicas):
+    slow, other = world.nodes(2, annotations=STALE)
+    evictable = {"annotations": {names.SAFE_TO_EVICT: "true"}}
+    world.pod("stuck", slow, **evictable)
+    world.box.add_budget(world.name, "stuck", min_available=1)
+    if replicas == 2:
+        world.pod("crashing", None, labels={"app": "stuck"}, node_selector={"no": "such-node"})
+    for name in ("web1", "web2"):
+        world.pod(name, other, labels={"app": "web"}, **evictable)
+    world.box.add_budget(world.name, "web", min_available=0)
+    world.ready()
+    machines = world.machines()
+    world.group(machines)
+    (plan,) = json.loads(world.run("plan", "--group", world.name, "-o", "json"))
+    assert [turn["node"] for turn in plan["order"]] == [other, slow]
+    world.run("roll", world.name, "--no-wait")
+    world.wait_cordoned(slow)
+    assert updated(machines) == [other]
+
+
+def test_a_roll_that_leaves_a_member_alone_does_not_claim_to_be_done(world):
+    world.node()
+    twice = world.node({"rack": world.name}, annotations=STALE)
+    world.group(world.machines())
+    world.stage.add_group(f"{world.name}-rack", {"selector": {"matchLabels": {"rack": world.name}}})
+    world.wait_says(twice, names.UP_TO_DATE, "OverlappingGroups")
+    said = world.run("roll", world.name, code=1)
+    assert f"Only 1 of 2 up to date. Also in another group, so left alone: {twice}" in said
 
 
 def test_blocked_held_cordoned_and_preserved_nodes_are_skipped_and_named(world):

@@ -57,5 +57,8 @@ def next_cause_at(node: Node, group: Group, now: datetime) -> datetime | None:
     return soonest(*(at for at, _ in _deadlines(node, group).values() if at > now))
 
 
-def annotations_after_update(acted_at: datetime) -> dict[str, str | None]:
+def annotations_after_update(node: Node, acted_at: datetime) -> dict[str, str | None]:
+    """Once only: a nomination that comes later is a new one."""
+    if moment(node.annotations.get(names.UPDATED_AT)) == acted_at:
+        return {}
     return {names.NEEDS_UPDATE: None, names.UPDATED_AT: acted_at.isoformat()}

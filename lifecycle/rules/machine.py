@@ -141,7 +141,7 @@ def _try_return(snapshot: NodeSnapshot, operation: Operation) -> Move:
         return wait_for(
             operation, Wait("NodeReady", f"Waiting for {trouble}"), now, work.pods_on(node.name), until=until
         )
-    updated = without_none({**node.annotations, **freshness.annotations_after_update(operation.acted_at or now)})
+    updated = without_none({**node.annotations, **freshness.annotations_after_update(node, operation.acted_at or now)})
     if cause := _same_cause(replace(node, metadata=replace(node.metadata, annotations=updated)), operation, group, now):
         return halt(operation, f"still out of date on its return: {cause}", now)
     return enter(operation, Phase.POST_ACTION, now, "it is back")

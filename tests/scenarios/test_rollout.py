@@ -309,6 +309,18 @@ def test_a_node_that_dies_within_min_ready_seconds_halts_the_group(world, is_rep
     assert updated(machines) == [first]
 
 
+def test_a_nomination_within_min_ready_seconds_is_kept(world):
+    node = world.node(annotations=STALE)
+    world.group(world.machines(), rollout={"minReadySeconds": 600})
+    world.run("roll", world.name, "--no-wait")
+    until(lambda: "MinReady" in [row.to_state for row in world.rows(node, "wait")], what="it to be back")
+    assert names.NEEDS_UPDATE not in world.get(node).annotations
+    world.annotate(node, STALE)
+    world.settle()
+    assert names.NEEDS_UPDATE in world.get(node).annotations
+    assert world.condition(node, names.UP_TO_DATE)["status"] == "False"
+
+
 def blocked_update(world):
     """Two stale nodes, the first of which is in a drain that its budget blocks."""
     node = world.node(annotations=STALE)

@@ -65,4 +65,12 @@ MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
 GARDENER_MACHINE = "node.gardener.cloud/machine-name"
 GARDENER_NOT_READY_TAINT = "node.gardener.cloud/critical-components-not-ready"
 GARDENER_PRESERVED_TAINT = "node.machine.sapcloud.io/preserved"
+# While a node has one of these with the effect NoSchedule, it is not yet fit for pods.
+STARTUP_TAINTS = (
+    "node.kubernetes.io/not-ready",
+    "node.cloudprovider.kubernetes.io/uninitialized",
+    "node.cluster.x-k8s.io/uninitialized",
+    GARDENER_NOT_READY_TAINT,
+)
+AUTOSCALER_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")  # on a node that is being removed
 VIRT_DRIVER = "nova.openstack.cloud.sap/virt-driver"

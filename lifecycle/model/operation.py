@@ -99,6 +99,7 @@ class Target(Stored, frozen=True):
     boot_id: str = ""
     labels: Mapping[str, str] = {}
     annotations: Mapping[str, str] = {}
+    needs_successor: bool = False  # set only for the check before an update, unless a surge machine stands in
 
 
 class Wait(Stored, frozen=True):

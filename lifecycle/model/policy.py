@@ -102,7 +102,7 @@ class Rollout(Spec, frozen=True):
     max_surge: Annotated[Amount, doc("How many extra machines a rollout may add. A percentage rounds up.")] = 0
     one_zone_at_a_time: Annotated[bool, doc("Update nodes of one zone only, at any time.")] = False
     return_timeout: Annotated[Duration, doc("For a node to come back, or its replacement to join.")] = "30m"
-    min_ready_seconds: Annotated[int, doc("How long a node keeps its slot after its uncordon.", ge=0, le=604800)] = 0
+    min_ready_seconds: Annotated[int, doc("How long a new or updated node must stay healthy.", ge=0, le=604800)] = 0
     windows: Annotated[
         tuple[Window, ...], doc("When updates may happen; always, if empty.", max_length=limits.WINDOWS)
     ] = ()

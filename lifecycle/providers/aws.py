@@ -95,8 +95,15 @@ class Aws:
 
     def check(self, target: Target | None) -> None:
         with _asking_aws():
-            if target and self._instance_of(target) is None:
+            if target is None:
+                return
+            if (instance := self._instance_of(target)) is None:
                 raise RefusedError(f"the instance of Node {target.name} ({target.provider_id}) is not in this account")
+            if target.needs_successor and instance.was_detached and not instance.group:
+                raise RefusedError(
+                    f"instance {instance.id} is detached already, so its Auto Scaling group launches no other for it; "
+                    f"`nodelife terminate {target.name}` removes it"
+                )
 
     def call(self, request: ProviderRequest) -> Answer:
         with _asking_aws():

@@ -8,7 +8,7 @@ from lifecycle.model import names, work
 from lifecycle.model.holds import read_holds
 from lifecycle.model.marks import read_marks
 from lifecycle.model.objects import Node
-from lifecycle.model.operation import Operation
+from lifecycle.model.operation import Operation, Want
 from lifecycle.model.policy import DrainPolicy
 from lifecycle.model.snapshot import Newcomer, NodeSnapshot
 from lifecycle.model.steps import Look
@@ -17,6 +17,7 @@ from lifecycle.providers.registry import provider_for
 from lifecycle.reconcile.journal import Journal
 from lifecycle.reconcile.passes import Pass
 from lifecycle.rules.emptying import target_of
+from lifecycle.rules.standing import standing_of
 from lifecycle.store import operations, view
 
 MOST_NEWCOMERS = 20
@@ -48,9 +49,7 @@ def look(this: Pass, journal: Journal, snapshot: NodeSnapshot, what: Look) -> No
         case Look.POLICIES:
             return _with_fresh_policies(this, snapshot)
         case Look.PROVIDER:
-            node, spec = snapshot.node, snapshot.group.spec.provider if snapshot.group else None
-            problem = provider_for(spec, this.api).check(target_of(node, node.boot_id)) if node and spec else ""
-            return replace(snapshot, provider_problem=problem)
+            return replace(snapshot, provider_problem=_provider_problem(this, snapshot))
         case Look.VOLUMES:
             claims, since = journal.current.drain.claims, this.situation.position(work.ATTACHMENTS)
             return replace(
@@ -65,6 +64,17 @@ def look(this: Pass, journal: Journal, snapshot: NodeSnapshot, what: Look) -> No
             return replace(snapshot, peers=tuple(peers))
         case Look.NEWCOMERS:
             return replace(snapshot, newcomers=_newcomers(this, snapshot, journal.current))
+
+
+def _provider_problem(this: Pass, snapshot: NodeSnapshot) -> str:
+    node, spec = snapshot.node, snapshot.group.spec.provider if snapshot.group else None
+    if node is None or spec is None:
+        return ""
+    needs_successor = standing_of(snapshot, node).member.want is Want.UPDATE
+    if needs_successor and (stand_in := read_marks(node).stand_in):
+        with this.store.statements() as tx:
+            needs_successor = not view.by_uid(tx, [stand_in])
+    return provider_for(spec, this.api).check(replace(target_of(node, node.boot_id), needs_successor=needs_successor))
 
 
 def _contents(this: Pass, snapshot: NodeSnapshot, *, since: str | None) -> Contents:

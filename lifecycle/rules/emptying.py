@@ -119,8 +119,10 @@ def _approach_the_mark(snapshot: NodeSnapshot, standing: Standing, operation: Op
 def _pass_the_mark(
     snapshot: NodeSnapshot, standing: Standing, operation: Operation, mark: OperationMark, acted_at: datetime
 ) -> Move:
+    is_nominated = operation.kind is Kind.UPDATE and names.NEEDS_UPDATE in standing.causes  # perhaps during its drain
     acting = replace(
         operation,
+        causes=tuple(dict.fromkeys((*operation.causes, names.NEEDS_UPDATE))) if is_nominated else operation.causes,
         acted_at=acted_at,
         return_by=snapshot.now + duration(rollout_of(snapshot, operation).return_timeout),
         target=target_of(standing.node, mark.boot_id),

@@ -5,6 +5,7 @@ from datetime import datetime
 from lifecycle.model import names
 from lifecycle.model.groups import Group
 from lifecycle.model.objects import Node
+from lifecycle.model.operation import Kind, Operation
 from lifecycle.model.steps import soonest
 from lifecycle.model.text import duration, moment, stamp
 
@@ -57,8 +58,9 @@ def next_cause_at(node: Node, group: Group, now: datetime) -> datetime | None:
     return soonest(*(at for at, _ in _deadlines(node, group).values() if at > now))
 
 
-def annotations_after_update(node: Node, acted_at: datetime) -> dict[str, str | None]:
-    """Once only: a nomination that comes later is a new one."""
-    if moment(node.annotations.get(names.UPDATED_AT)) == acted_at:
+def annotations_after_update(node: Node, operation: Operation) -> dict[str, str | None]:
+    """A nomination that came after the provider was called is a new one, and stays."""
+    if operation.acted_at is None or moment(node.annotations.get(names.UPDATED_AT)) == operation.acted_at:
         return {}
-    return {names.NEEDS_UPDATE: None, names.UPDATED_AT: acted_at.isoformat()}
+    is_served = operation.kind is not Kind.UPDATE or names.NEEDS_UPDATE in operation.causes
+    return dict.fromkeys([names.NEEDS_UPDATE] if is_served else []) | {names.UPDATED_AT: operation.acted_at.isoformat()}

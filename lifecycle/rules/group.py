@@ -150,6 +150,10 @@ def _progressing(snapshot: GroupSnapshot, group: Group, plan: Schedule) -> Condi
     causes = [*filter(None, standing_causes), *stopped, *([] if moving else [*stuck, *plan.obstacles])]
     if overlapping and not moving:
         causes.append(Wait("OverlappingGroups", f"Also in another group, so left alone: {some(overlapping)}"))
+    surged = slots.stood_in_for(plan.seats)
+    if not moving and (surplus := [seat.name for seat in plan.seats if seat.uid in surged and not seat.member.want]):
+        message = f"A surge machine stands in for each of these, so `nodelife terminate` them: {some(surplus)}"
+        causes.append(Wait("SurgeLeftOver", message))
     if causes:
         return condition(
             names.PROGRESSING, False, causes[0].reason, "\n".join(dict.fromkeys(wait.message for wait in causes[:5]))

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from lifecycle.model import names, work
-from lifecycle.model.groups import Group, Halt, halt_key
+from lifecycle.model.groups import Group, Halt, halt_key, is_aborted
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import Kind, Operation, Phase, Wait
 from lifecycle.model.provider import Answer, Outcome, ProviderAction, ProviderRequest
@@ -103,8 +103,8 @@ def answered(operation: Operation, answer: Answer, now: datetime, jitter: float)
 def _post_action(snapshot: NodeSnapshot, operation: Operation) -> Move:
     now, node = snapshot.now, snapshot.node
     if node is None:
-        is_owed = operation.replace and operation.acted_at is not None and operation.replacement_uid is None
-        return enter(operation, Phase.RETURNING if is_owed else Phase.SUCCEEDED, now, "the Node is gone")
+        phase = Phase.RETURNING if _is_replacement_owed(operation) else Phase.SUCCEEDED
+        return enter(operation, phase, now, "the Node is gone")
     if operation.machine_is_gone and has_rebooted(node, operation):
         adopted = replace(operation, machine_is_gone=False)
         return enter(adopted, Phase.RETURNING, now, "a new machine has taken over the Node")
@@ -141,7 +141,7 @@ def _try_return(snapshot: NodeSnapshot, operation: Operation) -> Move:
         return wait_for(
             operation, Wait("NodeReady", f"Waiting for {trouble}"), now, work.pods_on(node.name), until=until
         )
-    updated = without_none({**node.annotations, **freshness.annotations_after_update(node, operation.acted_at or now)})
+    updated = without_none({**node.annotations, **freshness.annotations_after_update(node, operation)})
     if cause := _same_cause(replace(node, metadata=replace(node.metadata, annotations=updated)), operation, group, now):
         return halt(operation, f"still out of date on its return: {cause}", now)
     return enter(operation, Phase.POST_ACTION, now, "it is back")
@@ -166,8 +166,10 @@ def _try_replacement(snapshot: NodeSnapshot, operation: Operation, group: Group 
 def _trouble(node: Node, pods: Iterable[Pod], group: Group | None) -> str:
     if ailing := health.ailments(node, group.spec.health) if group else [] if node.is_ready else ["not Ready"]:
         return f"the node to be healthy ({some(ailing)})"
-    if health.is_starting(node):
-        return f"the taint {names.GARDENER_NOT_READY_TAINT} to go"
+    if taints := [
+        one.key for one in node.spec.taints if one.key in names.STARTUP_TAINTS and one.effect == "NoSchedule"
+    ]:
+        return f"the taint {taints[0]} to go"
     unready = [
         pod.key for pod in pods if pod.is_system_critical and not (pod.is_ready or pod.is_finished or pod.is_deleting)
     ]
@@ -183,16 +185,17 @@ def _settling(snapshot: NodeSnapshot, operation: Operation) -> Move:
     """The node's marks and conditions are put right before this is asked, so the uncordon has happened."""
     now = snapshot.now
     operation = replace(operation, settled_at=operation.settled_at or now)
-    seconds = rollout_of(snapshot, operation).min_ready_seconds if operation.kind is Kind.UPDATE else 0
+    seconds = 0 if operation.kind is Kind.TERMINATE else rollout_of(snapshot, operation).min_ready_seconds
+    returned = None if operation.kind is Kind.SURGE else snapshot.node
     if seconds and (group := snapshot.group_named(operation.group)):
-        if snapshot.node is None and snapshot.newcomers is None:
+        if returned is None and snapshot.newcomers is None:
             return Move(operation, Look.NEWCOMERS)
-        for node in [snapshot.node] if snapshot.node else [one.node for one in snapshot.newcomers or ()]:
+        for node in [returned] if returned else [one.node for one in snapshot.newcomers or ()]:
             if ailing := health.ailments(node, group.spec.health):
                 return halt(operation, f"{node.name} did not stay healthy for minReadySeconds: {some(ailing)}", now)
     if now < (until := (operation.settled_at or now) + timedelta(seconds=seconds)):
-        topics = [] if snapshot.node else [work.members_of(operation.group)]
-        wait = Wait("MinReady", f"Keeping its slot until {stamp(until)}")
+        topics = [] if returned else [work.members_of(operation.group)]
+        wait = Wait("MinReady", f"Waiting until {stamp(until)} for it to stay healthy")
         return wait_for(operation, wait, now, *topics, until=until)
     return enter(operation, Phase.SUCCEEDED, now)
 
@@ -219,17 +222,26 @@ def _retried(snapshot: NodeSnapshot, operation: Operation) -> Move:
     now, node = snapshot.now, snapshot.node
     is_removal = action_of(operation) is ProviderAction.TERMINATE
     has_returned = operation.halted_in in (Phase.RETURNING, Phase.SETTLING)
+    return_by = now + duration(rollout_of(snapshot, operation).return_timeout)
     if not is_removal or has_returned or (node is None and operation.acted_at is None):
+        if _is_quorum_at_stake(snapshot, operation):
+            return enter(replace(operation, return_by=return_by), Phase.RETURNING, now, "retried")
         return enter(operation, Phase.FAILED, now, operation.halt_cause)
     if node and has_rebooted(node, operation):
         return enter(operation, Phase.SETTLING, now, "retried; the machine runs, so it goes back into service")
-    again = replace(
-        operation,
-        calls=0,
-        call_again_at=None,
-        return_by=now + duration(rollout_of(snapshot, operation).return_timeout),
-        drain=replace(operation.drain, clocks={}),
-    )
+    drain = replace(operation.drain, clocks={})
+    again = replace(operation, calls=0, call_again_at=None, return_by=return_by, drain=drain)
     if operation.acted_at and snapshot.group_named(operation.group) is None:
         return enter(operation, Phase.FAILED, now, "its group was deleted")
     return enter(again, Phase.ACTING if operation.acted_at else Phase.DRAINING, now, "retried")
+
+
+def _is_quorum_at_stake(snapshot: NodeSnapshot, operation: Operation) -> bool:
+    """Only its operation shows that a control-plane node is missing, and keeps the next from being taken out too."""
+    group = snapshot.group_named(operation.group)
+    is_missing = snapshot.node is None and _is_replacement_owed(operation)
+    return is_missing and operation.is_control_plane and group is not None and not is_aborted(group, snapshot.fleet)
+
+
+def _is_replacement_owed(operation: Operation) -> bool:
+    return operation.replace and operation.acted_at is not None and operation.replacement_uid is None

@@ -72,6 +72,10 @@ def auto_preserve_verdicts(group: Group, seats: list[Seat]) -> dict[str, bool | 
     return {seat.uid: verdicts[seat.uid] for seat in seats if verdicts[seat.uid] != seat.auto_preserve}
 
 
+def _skips(seats: list[Seat]) -> str:
+    return some([f"{seat.name} ({seat.member.skip})" for seat in seats], 5)
+
+
 class _Scheduler:
     def __init__(self, snapshot: GroupSnapshot) -> None:
         self.snapshot, self.group, self.now = snapshot, snapshot.group, snapshot.now
@@ -98,8 +102,8 @@ class _Scheduler:
                 pass
         if self.are_more_queued and self.starts and not self.obstacles:  # slots are left for the next in line
             self.opens_at = self.now
-        if skipped := [f"{seat.name} ({seat.member.skip})" for seat in self._queued() if seat.member.skip]:
-            self.obstacles.append(Wait("NodesSkipped", f"Skipped: {some(skipped, 5)}"))
+        if skipped := [seat for seat in self._queued() if seat.member.skip]:
+            self.obstacles.append(Wait("NodesSkipped", f"Skipped: {_skips(skipped)}"))
         return Schedule(tuple(self.starts), tuple(self.seats), self.verdicts, tuple(self.obstacles), self.opens_at)
 
     def _queued(self) -> list[Seat]:
@@ -186,18 +190,19 @@ class _Scheduler:
             return None
         own = {one.uid for one in self.seats}
         first = [
-            other.name
+            other
             for other in others
             if slots.has_slot(other)
             or not other.is_ready
-            or (other.member.want is Want.UPDATE and not other.member.skip)
+            or other.member.want is Want.UPDATE
             or (other.uid in own and len(other.member.groups) < 2 and not is_judged(self.snapshot, other))
         ]
-        return (
-            Wait("ControlPlaneFirst", f"Control-plane nodes must be updated and Ready first: {some(first)}")
-            if first
-            else None
-        )
+        if not first:
+            return None
+        if all(other.member.want is Want.UPDATE and other.member.skip for other in first):
+            return Wait("ControlPlaneSkipped", f"Control-plane nodes go first, and these are skipped: {_skips(first)}")
+        message = f"Control-plane nodes must be updated and Ready first: {some(other.name for other in first)}"
+        return Wait("ControlPlaneFirst", message)
 
     def _order_wait(self, seat: Seat, want: Want, in_flight: list[Seat]) -> Wait | None:
         if want is Want.REPAIR:

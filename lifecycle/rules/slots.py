@@ -86,7 +86,8 @@ class Budget(Struct, frozen=True):
 
 
 def group_budget(group: Group, seats: Sequence[Seat], size: int) -> Budget:
-    slots = max_unavailable(group.spec.rollout.max_unavailable, size) + len(stood_in_for(seats))
+    proven = stood_in_for(seats) - {seat.uid for seat in seats if is_in(seat, Kind.SURGE)}
+    slots = max_unavailable(group.spec.rollout.max_unavailable, size) + len(proven)
     return Budget.of("The group", slots, seats)
 
 

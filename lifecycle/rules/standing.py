@@ -60,7 +60,8 @@ def standing_of(snapshot: NodeSnapshot, node: Node) -> Standing:
         stand_in=marks.stand_in,
         problems=tuple(dict.fromkeys(filter(None, problems))),
     )
-    want, skip = _want(snapshot, node, member, bool(annotated_reason), persons_claim or preservation.problem)
+    claim = persons_claim or preservation.problem or _autoscalers_claim(node)
+    want, skip = _want(snapshot, node, member, bool(annotated_reason), claim)
     if want is Want.UPDATE and was_uncordoned and marks.operation:  # the node is about to say so itself
         skip = skip or _DECLINED
     again_at = soonest(judge_at, preservation.until, member.next_cause_at)
@@ -81,6 +82,12 @@ def _persons_claim(node: Node, marks: Marks, holds: tuple[Hold, ...]) -> str:
     if holds:
         return f"held by {some({hold.holder for hold in holds})}"
     return "cordoned by someone else" if has_foreign_cordon(node, marks) else ""
+
+
+def _autoscalers_claim(node: Node) -> str:
+    """Its pool is shrinking, so we would wait in vain for its return or its replacement."""
+    is_leaving = any(taint.key in names.AUTOSCALER_TAINTS for taint in node.spec.taints)
+    return "an autoscaler is removing it" if is_leaving else ""
 
 
 def _overlap(member: Member) -> str:
@@ -108,8 +115,11 @@ def _health_and_preservation(
         kept = Preservation(until if until and until > snapshot.now else None, member.is_auto_preserved)
         return replace(member, ailing_checked_at=None), kept, None
     if group is None or node.is_gardeners:
-        unjudged = Member(member.groups, is_preserved=group is not None and is_preserved_by_gardener(node))
-        return unjudged, Preservation(annotations={names.PRESERVED_UNTIL: None}), None
+        return (
+            _unjudged(member, node) if group else Member(),
+            Preservation(annotations={names.PRESERVED_UNTIL: None}),
+            None,
+        )
 
     member, judge_at = health.judge(
         node,
@@ -136,6 +146,17 @@ def _health_and_preservation(
         preservation_spent=is_spent,
     )
     return member, preservation, judge_at
+
+
+def _unjudged(member: Member, node: Node) -> Member:
+    """Gardener judges its own nodes. What a closer look at one has found stays."""
+    return Member(
+        member.groups,
+        is_preserved=is_preserved_by_gardener(node),
+        provider_problem=member.provider_problem,
+        budgets=member.budgets,
+        would_stall=member.would_stall,
+    )
 
 
 def _want(

@@ -91,7 +91,7 @@ def _annotations(snapshot: NodeSnapshot, standing: Standing, operation: Operatio
     elif takes_out_of_service(operation) or not (standing.causes or operation):
         changes[names.DECLINED_AT] = None
     if operation and operation.phase is Phase.SETTLING and operation.kind is not Kind.SURGE:
-        changes |= freshness.annotations_after_update(standing.node, operation.acted_at or snapshot.now)
+        changes |= freshness.annotations_after_update(standing.node, operation)
         if operation.kind is Kind.TERMINATE:  # a new machine has taken over the Node, and the request was for the old
             changes[names.TERMINATE] = None
     if not standing.member.groups and standing.node.annotations.get(names.PRESERVE) == "auto-preserved":

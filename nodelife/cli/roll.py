@@ -24,13 +24,14 @@ from nodelife.cli.display import Lines, display
 from nodelife.cli.following import Feed, Patience
 from nodelife.cli.targets import Holder, NoWait, all_nodes, find_group, holder_name
 
-# Waiting does not end these. The last two may also show for a moment while members are looked at.
+# Waiting does not end these. The last three may also show for a moment while members are looked at.
 _DEAD_ENDS = {
     "Halted": 0,
     "InvalidSpec": 0,
     "NoProvider": 0,
     "ProviderNotReady": 0,
     "NodesSkipped": 2,
+    "ControlPlaneSkipped": 2,
     "OverlappingGroups": 2,
 }
 

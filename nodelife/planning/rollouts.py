@@ -152,6 +152,8 @@ def _about_the_group(group: Group, fleet: Fleet, seats: list[Seat], now: datetim
         )
     if due and group.spec.provider is None:
         yield Finding(group.name, "NoProvider", "nodes are only reported until spec.provider is set", True)
+    if due and group.spec.hooks.post_action and (provider := group.spec.provider) and provider.updates_by_replacing:
+        yield Finding(group.name, "HookMayBeLost", "a postAction hook holds nothing back once its Node is deleted")
     gate = closed_gate(Want.UPDATE, group, fleet, now)
     free = [seat for seat in due if not seat.member.skip]
     budget = slots.group_budget(group, seats, len(seats))

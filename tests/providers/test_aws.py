@@ -109,6 +109,15 @@ def test_a_surge_detaches_once_and_the_later_removal_leaves_the_capacity_alone(g
     )
 
 
+def test_an_instance_that_is_detached_already_can_only_be_removed(group):
+    target = group.target(group.first)
+    updating = msgspec.structs.replace(target, needs_successor=True)
+    assert AWS.check(updating) == ""
+    AWS.call(ask(target, "surge"))
+    assert "detached already" in AWS.check(updating)
+    assert AWS.check(target) == ""
+
+
 def test_a_node_may_be_named_after_its_instance(group):
     assert AWS.check(msgspec.structs.replace(group.target(group.first), name=group.first)) == ""
 

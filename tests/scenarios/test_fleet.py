@@ -88,14 +88,28 @@ def test_the_plan_keeps_to_the_fleets_cap_and_to_one_zone_at_a_time(world):
     assert pace() == (2, 5)
 
 
-def test_a_roll_that_would_replace_the_only_control_plane_node_says_so_and_ends(world):
-    install_crds(world.api, "cluster.x-k8s.io", "Machine")
+@pytest.fixture
+def gardener(world):
+    """A provider that replaces machines, and has none."""
+    install_crds(world.api, "machine.sapcloud.io", "Machine")
+    yield {"gardener": {"namespace": world.name}}
+    world.box.kubectl("delete", "crd", "machines.machine.sapcloud.io")
+
+
+def test_a_gardener_node_without_its_machine_is_skipped_after_one_try(world, gardener):
+    node = world.node(labels={names.GARDENER_MACHINE: "m1"}, annotations=STALE)
+    world.group(provider=gardener, hooks={"postAction": ["check"]})
+    assert "postAction hook holds nothing back" in world.run("plan", "--group", world.name)
+    assert f"Skipped: {node} (gardener: " in world.run("roll", world.name, code=1)
+    assert [one.phase for one in world.operations()] == ["Cancelled"]
+
+
+def test_a_roll_that_would_replace_the_only_control_plane_node_says_so_and_ends(world, gardener):
     node = world.node(labels={names.CONTROL_PLANE: ""}, annotations=STALE)
-    world.group(provider={"clusterAPI": {}})
+    world.group(provider=gardener)
     assert f"BLOCKER: {node}: The last node" in world.run("plan", "--group", world.name, code=1)
     assert "cannot go on, and stays asked for. The last node" in world.run("roll", world.name, code=1)
     assert not world.is_cordoned(node)
-    world.box.kubectl("delete", "crd", "machines.cluster.x-k8s.io")
 
 
 def test_uninstall_removes_every_mark_and_a_running_service_notices_an_install(world):

@@ -1,5 +1,6 @@
 """Why a member is out of date."""
 
+from collections.abc import Iterable
 from datetime import datetime
 
 from lifecycle.model import names
@@ -8,6 +9,8 @@ from lifecycle.model.objects import Node
 from lifecycle.model.operation import Kind, Operation
 from lifecycle.model.steps import soonest
 from lifecycle.model.text import duration, moment, stamp
+
+_VERSION = "Version"
 
 
 def last_renewed(node: Node) -> datetime:
@@ -35,7 +38,7 @@ def causes_of(node: Node, group: Group, now: datetime) -> dict[str, str]:
     """A line for each cause. Its key names what is wanted, so that a new wish is not taken for the same cause."""
     rules, info = group.spec.up_to_date, node.status.node_info
     versions = (
-        ("Version", info.kubelet_version, rules.kubelet_version),
+        (_VERSION, info.kubelet_version, rules.kubelet_version),
         ("Kernel version", info.kernel_version, rules.kernel_version),
         ("OS image", info.os_image, rules.os_image),
     )
@@ -52,6 +55,11 @@ def causes_of(node: Node, group: Group, now: datetime) -> dict[str, str]:
     if names.NEEDS_UPDATE in node.annotations:
         causes[names.NEEDS_UPDATE] = f"Annotation {names.NEEDS_UPDATE} is set"
     return causes | {key: line for key, (at, line) in _deadlines(node, group).items() if at <= now}
+
+
+def needs_version(causes: Iterable[str]) -> bool:
+    """Whether these lines ask for another Kubernetes version."""
+    return any(line.startswith(f"{_VERSION} ") for line in causes)
 
 
 def next_cause_at(node: Node, group: Group, now: datetime) -> datetime | None:

@@ -19,6 +19,7 @@ from lifecycle.model.text import duration, some, stamp
 from lifecycle.model.workloads import Pod
 from lifecycle.rules import freshness, health
 from lifecycle.rules.emptying import has_rebooted, is_emptied, rollout_of
+from lifecycle.rules.gates import closed_gate
 from lifecycle.rules.hooks import hook_wait
 from lifecycle.rules.ownership import without_none
 from lifecycle.rules.phases import enter, halt, wait_for
@@ -103,8 +104,8 @@ def answered(operation: Operation, answer: Answer, now: datetime, jitter: float)
 def _post_action(snapshot: NodeSnapshot, operation: Operation) -> Move:
     now, node = snapshot.now, snapshot.node
     if node is None:
-        phase = Phase.RETURNING if _is_replacement_owed(operation) else Phase.SUCCEEDED
-        return enter(operation, phase, now, "the Node is gone")
+        is_owed = operation.replace and operation.acted_at is not None and operation.replacement_uid is None
+        return enter(operation, Phase.RETURNING if is_owed else Phase.SUCCEEDED, now, "the Node is gone")
     if operation.machine_is_gone and has_rebooted(node, operation):
         adopted = replace(operation, machine_is_gone=False)
         return enter(adopted, Phase.RETURNING, now, "a new machine has taken over the Node")
@@ -154,7 +155,8 @@ def _try_replacement(snapshot: NodeSnapshot, operation: Operation, group: Group 
     if snapshot.newcomers is None:
         return Move(operation, Look.NEWCOMERS)
     for newcomer in snapshot.newcomers:
-        if not _trouble(newcomer.node, newcomer.pods, group):
+        can_take_over = newcomer.node.is_control_plane or not operation.is_control_plane
+        if can_take_over and not _trouble(newcomer.node, newcomer.pods, group):
             claimed = replace(operation, replacement_uid=newcomer.node.uid)
             if cause := _same_cause(newcomer.node, operation, group, now):
                 return halt(claimed, f"its replacement {newcomer.node.name} is out of date too: {cause}", now)
@@ -190,14 +192,20 @@ def _settling(snapshot: NodeSnapshot, operation: Operation) -> Move:
     if seconds and (group := snapshot.group_named(operation.group)):
         if returned is None and snapshot.newcomers is None:
             return Move(operation, Look.NEWCOMERS)
-        for node in [returned] if returned else [one.node for one in snapshot.newcomers or ()]:
-            if ailing := health.ailments(node, group.spec.health):
-                return halt(operation, f"{node.name} did not stay healthy for minReadySeconds: {some(ailing)}", now)
+        node = returned or _replacement(snapshot, operation)
+        if node is None and operation.replacement_uid:
+            return halt(operation, "the new Node was deleted within minReadySeconds", now)
+        if node and (ailing := health.ailments(node, group.spec.health)):
+            return halt(operation, f"{node.name} did not stay healthy for minReadySeconds: {some(ailing)}", now)
     if now < (until := (operation.settled_at or now) + timedelta(seconds=seconds)):
         topics = [] if returned else [work.members_of(operation.group)]
         wait = Wait("MinReady", f"Waiting until {stamp(until)} for it to stay healthy")
         return wait_for(operation, wait, now, *topics, until=until)
     return enter(operation, Phase.SUCCEEDED, now)
+
+
+def _replacement(snapshot: NodeSnapshot, operation: Operation) -> Node | None:
+    return next((one.node for one in snapshot.newcomers or () if one.node.uid == operation.replacement_uid), None)
 
 
 def _halted(snapshot: NodeSnapshot, operation: Operation) -> Move:
@@ -225,23 +233,26 @@ def _retried(snapshot: NodeSnapshot, operation: Operation) -> Move:
     return_by = now + duration(rollout_of(snapshot, operation).return_timeout)
     if not is_removal or has_returned or (node is None and operation.acted_at is None):
         if _is_quorum_at_stake(snapshot, operation):
-            return enter(replace(operation, return_by=return_by), Phase.RETURNING, now, "retried")
+            if snapshot.newcomers is None:
+                return Move(operation, Look.NEWCOMERS)
+            if _replacement(snapshot, operation) is None:
+                waiting = replace(operation, return_by=return_by, replacement_uid=None, settled_at=None)
+                return enter(waiting, Phase.RETURNING, now, "retried")
         return enter(operation, Phase.FAILED, now, operation.halt_cause)
     if node and has_rebooted(node, operation):
         return enter(operation, Phase.SETTLING, now, "retried; the machine runs, so it goes back into service")
     drain = replace(operation.drain, clocks={})
     again = replace(operation, calls=0, call_again_at=None, return_by=return_by, drain=drain)
-    if operation.acted_at and snapshot.group_named(operation.group) is None:
+    group = snapshot.group_named(operation.group)
+    if operation.acted_at and group is None:
         return enter(operation, Phase.FAILED, now, "its group was deleted")
+    if operation.acted_at and (gate := closed_gate(want_of(operation), group, snapshot.fleet, now)):
+        return wait_for(operation, gate.wait, now, work.POLICIES, until=gate.opens_at)
     return enter(again, Phase.ACTING if operation.acted_at else Phase.DRAINING, now, "retried")
 
 
 def _is_quorum_at_stake(snapshot: NodeSnapshot, operation: Operation) -> bool:
     """Only its operation shows that a control-plane node is missing, and keeps the next from being taken out too."""
     group = snapshot.group_named(operation.group)
-    is_missing = snapshot.node is None and _is_replacement_owed(operation)
-    return is_missing and operation.is_control_plane and group is not None and not is_aborted(group, snapshot.fleet)
-
-
-def _is_replacement_owed(operation: Operation) -> bool:
-    return operation.replace and operation.acted_at is not None and operation.replacement_uid is None
+    is_removed = snapshot.node is None and operation.replace and operation.acted_at is not None
+    return is_removed and operation.is_control_plane and group is not None and not is_aborted(group, snapshot.fleet)

@@ -16,6 +16,7 @@ from lifecycle.model.text import some
 from lifecycle.model.view import Seat
 from lifecycle.rules import slots
 from lifecycle.rules.amounts import max_unavailable, rounded_up
+from lifecycle.rules.freshness import needs_version
 from lifecycle.rules.gates import closed_gate, control_plane_wait
 from lifecycle.rules.order import update_order
 from lifecycle.rules.preflight import provider_of
@@ -166,13 +167,22 @@ class _Scheduler:
                 or next(filter(None, (budget.wait(seat, want) for budget in budgets)), None)
             )
             if wait is None:
-                self._start(seat, want, _KINDS[want], replace_it=seat.uid not in surged)
+                self._start(seat, want, _KINDS[want], replace_it=not (seat.uid in surged or self._is_spare(seat, want)))
                 return True
             first_wait = first_wait or wait
             if wait.reason in ("NoSlot", "Trial"):  # the same for everyone
                 break
         self.obstacles += [first_wait] if first_wait else []
         return False
+
+    def _is_spare(self, seat: Seat, want: Want) -> bool:
+        """Whether a surge has made it needless to replace this failed node."""
+        provider = provider_of(self.group, want)
+        if want is Want.UPDATE or provider is None:
+            return False
+        if provider.aws:  # its Auto Scaling group counts the surge machine, and no longer the detached one
+            return bool(seat.member.stand_in)
+        return any(other.member.stand_in == seat.uid and not other.is_gone for other in self.seats)
 
     def _control_plane_wait(self, seat: Seat, want: Want, control_plane: list[Seat]) -> Wait | None:
         others = [other for other in control_plane if other.uid != seat.uid]
@@ -195,6 +205,7 @@ class _Scheduler:
             if slots.has_slot(other)
             or not other.is_ready
             or other.member.want is Want.UPDATE
+            or (needs_version(seat.member.causes) and needs_version(other.member.causes))
             or (other.uid in own and len(other.member.groups) < 2 and not is_judged(self.snapshot, other))
         ]
         if not first:

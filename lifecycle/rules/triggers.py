@@ -127,5 +127,5 @@ def with_standing(operation: Operation, standing: Standing) -> Operation:
         reason = condition.reason
     if operation.kind is not Kind.TERMINATE:
         return replace(operation, causes=tuple(standing.causes))
-    needs_replacement = reason == names.UNHEALTHY and not standing.marks.stand_in
-    return replace(operation, termination_reason=reason, replace=needs_replacement)
+    is_spare = operation.termination_reason == names.UNHEALTHY and not operation.replace  # as its group has found
+    return replace(operation, termination_reason=reason, replace=reason == names.UNHEALTHY and not is_spare)

@@ -36,7 +36,7 @@ def wishes_for(
     return Wishes(
         frozenset(things),
         taint=member.want is Want.UPDATE and not (is_settling and operation and operation.kind is Kind.UPDATE),
-        finalizer=group is not None and group.spec.drain_on_delete and not (operation and operation.is_cleared),
+        finalizer=group is not None and group.spec.drain_on_delete and not _may_go(standing, operation),
         hooks=hooks_to_stamp(group.spec.hooks, operation.kind) if group and operation else (),
         annotations=_annotations(snapshot, standing, operation),
         marks=Marks(
@@ -46,6 +46,14 @@ def wishes_for(
             stand_in=(stand_in or standing.marks.stand_in) if member.groups else "",
         ),
     )
+
+
+def _may_go(standing: Standing, operation: Operation | None) -> bool:
+    """A provider that replaces a machine deletes its Node, and the update then waits for that Node to go."""
+    if operation is None:
+        return False
+    is_awaited = operation.kind is Kind.UPDATE and Phase.RETURNING in (operation.phase, operation.halted_in)
+    return operation.is_cleared or (is_awaited and standing.node.is_deleting)
 
 
 def _stays_out_for_termination(snapshot: NodeSnapshot, standing: Standing) -> bool:

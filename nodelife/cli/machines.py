@@ -12,6 +12,9 @@ from lifecycle.kube.policies import fetch_groups
 from lifecycle.model import names
 from lifecycle.model.errors import NodelifeError, UsageError
 from lifecycle.model.groups import groups_of
+from lifecycle.model.marks import read_marks
+from lifecycle.model.objects import Node
+from lifecycle.model.operation import Kind
 from lifecycle.model.text import bare, count, some, stamp
 from lifecycle.rules.preservation import Preserve
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
@@ -42,6 +45,7 @@ def terminate(
     for node in found:
         annotate(api, paths.NODES, node, {names.TERMINATE: value})
         say(f"{node.name}: termination requested ({value}). `nodelife status {node.name}` shows how it stands")
+        _warn_if_it_may_be_replaced(node)
 
 
 def preserve(
@@ -71,3 +75,9 @@ def preserve(
     for node in found:
         annotate(api, paths.NODES, node, annotations)
         say(f"{node.name}: preserve={value}" + (f" until {annotations[names.PRESERVED_UNTIL]}" if length else ""))
+        _warn_if_it_may_be_replaced(node)
+
+
+def _warn_if_it_may_be_replaced(node: Node) -> None:
+    if (mark := read_marks(node).operation) and mark.kind is Kind.UPDATE and mark.acted_at:
+        say(f"{node.name}: its provider is updating it; if that replaces the Node, this request goes too", error=True)

@@ -10,10 +10,12 @@ from lifecycle.model.groups import Fleet, Resource
 from lifecycle.model.objects import Metadata
 from lifecycle.model.operation import DrainMemory, Health, Kind, Member, Phase, Wait, Want
 from lifecycle.model.policy import FleetSpec
-from lifecycle.model.snapshot import GroupMemory, GroupSnapshot
+from lifecycle.model.snapshot import GroupMemory, GroupSnapshot, NodeSnapshot
 from lifecycle.model.view import Seat
 from lifecycle.rules.amounts import max_unavailable, rounded_up
 from lifecycle.rules.group import decide
+from lifecycle.rules.standing import standing_of
+from lifecycle.rules.triggers import with_standing
 from tests.rules import making
 from tests.rules.making import NOW, SECOND, WEBHOOK, seeded
 
@@ -147,6 +149,37 @@ def test_a_stand_in_that_is_out_of_date_waits_until_its_node_has_gone():
     roll.change("new-b", {"want": Want.UPDATE, "causes": ("old",)})
     assert roll.rounds() == "a b +new-b new-b"
     assert len(roll.seats) == 2
+
+
+@pytest.mark.parametrize(
+    ("provider", "failed", "stand_in", "is_replaced"),
+    [
+        pytest.param(WEBHOOK, "a", "b", False, id="its surge machine is there"),
+        pytest.param(WEBHOOK, "a", "gone", True, id="its surge machine has gone"),
+        pytest.param(WEBHOOK, "b", "b", False, id="it is the surge machine"),
+        pytest.param({"aws": {}}, "a", "gone", False, id="a detached instance gets no other"),
+        pytest.param({"aws": {}}, "b", "b", True, id="the Auto Scaling group keeps its size"),
+    ],
+)
+def test_a_repair_in_mid_surge_leaves_the_group_at_its_size(provider, failed, stand_in, is_replaced):
+    roll = Roll(0, 3)
+    roll.group = making.group(provider=provider)
+    roll.memory = GroupMemory(revision := roll.group.revision(roll.fleet))
+    roll.change("a", {"stand_in": stand_in})
+    roll.change(failed, {"want": Want.REPAIR, "termination_reason": names.UNHEALTHY, "revision": revision})
+    assert roll.start() == failed
+    node = making.node(failed, annotations={names.TERMINATE: names.UNHEALTHY})
+    standing = standing_of(NodeSnapshot(NOW, failed, node.uid, node), node)
+    assert with_standing(roll.seats[failed].operation, standing).replace == is_replaced
+
+
+@pytest.mark.parametrize(("cause", "expected"), [("Version v1.33.0, v1.34.3 required", ""), ("Older than 720h", "a")])
+def test_no_kubelet_is_upgraded_before_a_control_plane_that_is_not_being_rolled(cause, expected):
+    roll = Roll(1, 1)
+    roll.change("a", {"causes": (cause,)})
+    member = Member(("control",), "1", causes=("Version v1.33.0, v1.34.3 required",))
+    roll.outsiders = (Seat("cp", "cp", {names.CONTROL_PLANE: ""}, NOW, True, False, member),)
+    assert roll.start() == expected
 
 
 def test_the_next_in_line_are_counted_again_once_and_not_during_a_halt():

@@ -223,10 +223,11 @@ def test_a_nomination_during_the_drain_is_served_by_that_update(world):
     assert updated(machines) == [node]
 
 
-def test_each_replacement_settles_one_operation(world):
+@pytest.mark.parametrize("drain_on_delete", [False, True])
+def test_each_replacement_settles_one_operation(world, drain_on_delete):
     old, machines = world.nodes(4, annotations=STALE), world.machines()
     machines.replace_on_update = True
-    world.group(machines, rollout={"maxUnavailable": 3})
+    world.group(machines, rollout={"maxUnavailable": 3}, drainOnDelete=drain_on_delete)
     world.run("roll", world.name)
     assert sorted(updated(machines)) == old
     assert {one.replacement_uid for one in world.operations()} == {node.uid for node in world.members()}

@@ -112,6 +112,38 @@ def test_a_node_that_dies_within_min_ready_seconds_halts_the_group(world, is_rep
     assert updated(machines) == [first]
 
 
+def test_a_control_plane_replacement_is_judged_alone_and_is_owed_again_when_it_goes(world):
+    first, *_ = world.nodes(3, annotations=STALE, labels={names.CONTROL_PLANE: ""})
+    machines = world.machines()
+    machines.replace_on_update, machines.never_return = True, {first}
+    world.group(machines, rollout={"start": "Automatic", "minReadySeconds": 600})
+    world.wait_gone(first)
+    world.wait_phase(first, "Returning")
+    ailing = world.node(ready=False)
+    world.box.set_condition(ailing, "NetworkUnavailable", True)
+    world.box.revive_node(ailing)
+    world.node()  # a healthy worker is no replacement either
+    world.settle()
+    replacement = world.node(labels={names.CONTROL_PLANE: ""})
+    until(lambda: "MinReady" in [row.to_state for row in world.rows(first, "wait")], what="it to be claimed")
+
+    world.api.delete(paths.of(paths.NODES, replacement), uid=None)
+    assert "deleted within minReadySeconds" in world.wait_group("Halted")["message"]
+    world.run("retry", first)
+    assert world.wait_phase(first, "Returning").replacement_uid is None
+    world.settle()
+    assert updated(machines) == [first]
+
+
+def test_a_request_that_may_go_with_its_node_is_warned_of(world):
+    node, machines = world.node(annotations=STALE), world.machines()
+    machines.never_return = {node}
+    world.group(machines, rollout={"start": "Automatic"})
+    world.wait_phase(node, "Returning")
+    assert "this request goes too" in world.run("terminate", node, "--yes")
+    assert "this request goes too" in world.run("preserve", node)
+
+
 def blocked_update(world):
     """Two stale nodes, the first of which is in a drain that its budget blocks."""
     node = world.node(annotations=STALE)

@@ -162,7 +162,11 @@ def test_a_refusal_halts_until_it_is_retried(world):
     world.annotate(node, {names.TERMINATE: "ScaleDown"})
     assert f"nodelife retry {node}" in world.wait_group("Halted")["message"]
     assert world.is_cordoned(node)
+    world.run("pause", world.name)
     world.run("retry", node)
+    world.wait_group("Paused")
+    assert len(machines.calls) == 1
+    world.run("resume", world.name)
     world.wait_gone(node)
     assert len({call.key for call in machines.calls}) == 2
     assert [row.to_state for row in world.rows(world.name, "halt")] == ["Halted", "Cleared"]

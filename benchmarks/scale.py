@@ -165,6 +165,8 @@ def measure(size: int) -> Figures:
         with stage.service() as service:
             stage.wait_idle(120)
             figures.start_seconds = time.perf_counter() - began
+            first_report = "SELECT 1 FROM transitions WHERE kind = 'Fleet' AND action = 'condition'"
+            until(lambda: stage.query(first_report), what="the last row of the first start")
             figures.megabytes, rows = peak_megabytes(service.watchers[0]), _rows(stage)
             service.watchers[0].restart()
             stage.wait_idle()

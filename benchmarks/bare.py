@@ -1,5 +1,6 @@
 """What the cluster itself allows: a drain with no start-up, no queue, no audit and no safety checks."""
 
+import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -33,7 +34,7 @@ def empty(api: Api, node: str) -> None:
     def spend(budget: Budget) -> None:
         with locks[budget.uid]:
             chosen = tuple(Removal(pod, Actor(), (budget,), True) for pod in queues[budget.uid][: budget.room])
-            for answer in remove_all(api, Evict(chosen))[0]:
+            for answer in remove_all(api, Evict(chosen), math.inf)[0]:
                 if not answer.refused:
                     queues[budget.uid].remove(answer.removal.pod)
 

@@ -12,7 +12,7 @@ from lifecycle.model.holds import read_holds
 from lifecycle.model.marks import read_marks
 from lifecycle.model.objects import Node, Object
 from lifecycle.model.text import count, some
-from nodelife.cli.release import release_node
+from nodelife.cli.release import detached_by_node, release_node
 from nodelife.manifests import CRD, manifests, path_of, wait_until
 
 # A pass that read a group just before it was deleted may still write to a member.
@@ -61,8 +61,9 @@ def _sweep(api: Api) -> Iterator[str]:
     yield from _delete_all(api, paths.JOBS, "Job", OURS)  # one that has yet to start would reboot a node in service
     yield from _delete_all(api, paths.within(paths.BUDGETS, "kube-system"), "PodDisruptionBudget", OURS)
     yield from _delete_all(api, paths.within(paths.DEPLOYMENTS, "kube-system"), "Deployment", OURS)
+    detached = detached_by_node(api)
     for node in api.items(paths.NODES, Node):
-        if undone := release_node(api, node, purge=True):
+        if undone := release_node(api, node, detached.get(node.name, ()), purge=True):
             yield f"Node {node.name}: {', '.join(undone)}"
 
 

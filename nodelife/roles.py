@@ -23,13 +23,17 @@ _PLANNING = [
     _allow("", "pods", READ),
     _allow("", "namespaces", "get list"),
     _allow("", "persistentvolumeclaims", "get"),
+    _allow("", "persistentvolumes services", "list"),
+    _allow("networking.k8s.io", "networkpolicies", "list"),
     _allow("policy", "poddisruptionbudgets", "list watch"),
-    _allow("apps", "daemonsets replicasets deployments", "get"),
+    _allow("apps", "daemonsets", "get"),
+    _allow("apps", "deployments replicasets statefulsets", "get list"),
     _allow("storage.k8s.io", "volumeattachments", READ),
 ]
 _REQUESTS = [
     _allow("", "nodes", f"{READ} patch"),
     _allow("", "nodes/status", "patch"),
+    _allow("", "pods", "patch"),  # to detach a pod, and to give it back
     _allow(names.GROUP, "nodegroups fleets", f"{READ} patch"),
 ]
 _SERVICE = [
@@ -37,8 +41,7 @@ _SERVICE = [
     *_REQUESTS,
     _allow("", "nodes pods", "delete"),
     _allow("", "pods/eviction", "create"),
-    _allow("", "events", "create patch"),
-    _allow("apps", "deployments", "patch"),
+    _allow("", "events", "list create patch"),
     _allow("storage.k8s.io", "volumeattachments", "delete"),
     _allow(names.GROUP, "nodegroups/status fleets/status", "patch"),
 ]
@@ -68,6 +71,7 @@ _OPERATOR = [
     *_PLANNING,
     *_REQUESTS,
     _allow(LEASES, "leases", "get", name=names.LEASE_NAME),
+    _allow("batch", "jobs", "get delete"),  # `nodelife release --force` withdraws the provider's Job
     _allow(HYPERVISORS, "hypervisors", "get list patch"),  # `nodelife release` ends a maintenance that we began
 ]
 

@@ -17,6 +17,7 @@ from nodelife.local.service import COMMAND
 from nodelife.sandbox.machines import Machines
 from nodelife.sandbox.stage import SERVICE_USER
 from nodelife.sandbox.waiting import until
+from tests.readiness import Readiness, is_detached
 
 
 def most_out(states, among=None):
@@ -93,6 +94,28 @@ class World:
         self.api.create(paths.ATTACHMENTS, {"metadata": {"name": self.name}, "spec": spec}, Json)
         return paths.of(paths.ATTACHMENTS, self.name)
 
+    def local_volume(self, claim, node, key=names.HOSTNAME, source=None):
+        """A volume on the node's own disk, bound to a new claim. Returns the volume's name."""
+        name, size, modes = f"{self.name}-{claim}", {"storage": "1"}, {"accessModes": ["ReadWriteOnce"]}
+        # The claim first: the binder looks at a claim again when a volume names its UID, and else only every 15 s.
+        uid = self.create(paths.CLAIMS, claim, modes | {"resources": {"requests": size}})["metadata"]["uid"]
+        term = {"matchExpressions": [{"key": key, "operator": "In", "values": [self.get(node).labels[key]]}]}
+        spec = modes | (source or {"local": {"path": "/data"}})
+        spec |= {"capacity": size, "claimRef": {"namespace": self.name, "name": claim, "uid": uid}}
+        spec |= {"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}
+        self.api.create(paths.VOLUMES, {"metadata": {"name": name}, "spec": spec}, Json)
+        self._stack.callback(self.api.delete, paths.of(paths.VOLUMES, name), uid=None)
+        path = paths.of(paths.CLAIMS, claim, self.name)
+        until(lambda: self.api.get(path, Json)["status"]["phase"] == "Bound", what=f"claim {claim} to be bound")
+        return name
+
+    def service(self, app, **spec):
+        self.create(paths.SERVICES, app, {"selector": {"app": app}, "ports": [{"port": 80}], **spec})
+        self._stack.callback(self.api.delete, paths.of(paths.SERVICES, app, self.name), uid=None)
+
+    def create(self, collection, name, spec):
+        return self.api.create(paths.within(collection, self.name), {"metadata": {"name": name}, "spec": spec}, Json)
+
     def ready(self):
         for namespace in self._namespaces:
             self.box.wait_ready(namespace)
@@ -150,6 +173,16 @@ class World:
     def pods(self, node=None):
         found = self.api.items(paths.within(paths.PODS, self.name), Json)
         return sorted(pod["metadata"]["name"] for pod in found if node in (None, pod["spec"].get("nodeName")))
+
+    def detached(self):
+        return [pod["metadata"]["name"] for pod in self.box.pods(self.name) if is_detached(pod)]
+
+    def readiness(self):
+        return Readiness(self.api, self.name)
+
+    def plan(self, *arguments, code=0):
+        (plan,) = json.loads(self.run("plan", *arguments, "-o", "json", code=code))
+        return plan
 
     def group_status(self):
         return self.api.get(paths.of(paths.NODE_GROUPS, self.name), Json).get("status", {})

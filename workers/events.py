@@ -15,10 +15,10 @@ from lifecycle.store import clusters
 from lifecycle.store.database import Store
 from lifecycle.store.history.search import Row
 
-COLLECTION = paths.within("/api/v1/events", "default")  # where a Node's Events belong
+COLLECTION = paths.within(paths.EVENTS, "default")  # where a Node's Events belong
 LONGEST_MESSAGE = 1000
 
-# An eviction gets none: there are many, and the pod has its own.
+# Evictions and detachments get none: there are many, and the pods have their own.
 _WORDING: dict[str, tuple[str, str]] = {
     Action.CORDON: ("Cordoned", "Cordoned for {actor}"),
     Action.UNCORDON: ("Uncordoned", "Uncordoned for {actor}"),
@@ -28,9 +28,12 @@ _WORDING: dict[str, tuple[str, str]] = {
     Action.PROBLEM: ("InvalidRequest", "Cannot do as asked"),
     Action.HEALTH: ("Health{state}", "Health is {state}"),
     Action.DELETE_POD: ("PodDeleted", "Deleted pod {pod}, without eviction, for {actor}"),
+    Action.SKIP: ("Skipped", "Skipped for the {actor}"),
+    Action.REATTACH: ("PodReattached", "Gave pod {pod} back to its ReplicaSet for {actor}"),
+    Action.DELETE_JOB: ("JobDeleted", "Deleted Job {job}, which had not finished"),
     Action.RESTART: ("DeploymentRestarted", "Restarted Deployment {deployment} for {actor}"),
 }
-_WARNINGS = (Action.STUCK, Action.PROBLEM, Action.DELETE_POD)
+_WARNINGS = (Action.STUCK, Action.SKIP, Action.PROBLEM, Action.DELETE_POD)
 _BAD_STATES = (Phase.HALTED, Phase.FAILED, Health.FAILED)
 
 log = structlog.get_logger()
@@ -84,7 +87,7 @@ def event_for(row: Row) -> Json:
     """Its name follows from the row, so a repeat creates no second Event."""
     kind = str(row.detail.get("kind", "operation"))
     words = {"actor": row.actor, "state": row.to_state, "kind": kind, "Kind": kind.title()}
-    words |= {key: row.detail.get(key) for key in ("pod", "deployment")}
+    words |= {key: row.detail.get(key) for key in ("pod", "deployment", "job")}
     reason, message = (template.format_map(words) for template in _WORDING[row.action])
     message = f"{message}: {row.reason}" if row.reason else message
     operation = f" (operation {str(row.operation_id)[:8]})" if row.operation_id else ""

@@ -18,6 +18,14 @@ groups:
           summary: The rollout of {{ $labels.group }} has halted.
           description: "`nodelife status` names the node and the cause. Once it is mended, `nodelife retry` goes on."
 
+      - alert: NodelifeNodeSkipped
+        expr: max by (cluster_id, group, node) (nodelife_node_skipped)
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} is due to be updated, repaired or terminated, and is being skipped."
+          description: "`nodelife status` says why, and `nodelife plan --group {{ $labels.group }}` gives the remedy."
+
       - alert: NodelifeWatcherSilent
         expr: max by (cluster_id) (nodelife_watch_lag_seconds) > 60
         for: 2m

@@ -8,11 +8,12 @@ from lifecycle.kube import paths
 from lifecycle.kube.api import Api
 from lifecycle.model.objects import Object
 from lifecycle.model.policy import DrainPolicy
-from lifecycle.model.workloads import Attachment, Budget, Claim, Contents, Deployment, Pod
+from lifecycle.model.workloads import Budget, Contents, Pod
 from lifecycle.rules.fates import daemon_set_of
 
 T = TypeVar("T")
 R = TypeVar("R")
+Named = TypeVar("Named", bound=Object)
 
 PARALLEL_CALLS = 8
 FEW_NAMESPACES = 3  # with more, one list for the whole cluster is cheaper than one for each
@@ -50,15 +51,11 @@ def read_contents(
     )
     movable = [pod for pod in pods if daemon_set_of(pod) not in live and not pod.is_deleting and not pod.is_finished]
     by_namespace = any(not rule.namespace_selector.is_empty for policy in policies for rule in policy.rules)
-    surging = movable if any(policy.surge for policy in policies) else []
-    deployments = _deployments(api, surging)
     return Contents(
         tuple(pods),
         tuple(_budgets(api, {pod.metadata.namespace for pod in movable}, budgets_since)),
         live,
         {one.name: one.labels for one in api.cached_items(paths.NAMESPACES, Object)} if by_namespace and pods else {},
-        deployments,
-        _claims(api, {claim for pod in surging for claim in pod.claims}) if deployments else {},
     )
 
 
@@ -74,50 +71,19 @@ def _budgets(api: Api, namespaces: set[str], since: str) -> list[Budget]:
     ]
 
 
-def _owners(api: Api, collection: str, owned: Iterable[Object], kind: type[T]) -> dict[str, T]:
-    """Their controllers that exist, by UID."""
-    wanted = {
-        owner.uid: paths.of(collection, owner.name, one.metadata.namespace)
-        for one in owned
-        if (owner := one.metadata.controller)
-    }
-    found = zip(wanted, in_parallel(lambda path: api.find(path, kind), wanted.values()), strict=True)
-    return {uid: owner for uid, owner in found if isinstance(owner, Object) and owner.uid == uid}
-
-
 def _live_daemon_sets(api: Api, pods: Sequence[Pod]) -> frozenset[str]:
-    return frozenset(_owners(api, paths.DAEMON_SETS, [pod for pod in pods if daemon_set_of(pod)], Object))
-
-
-def _owned_by(kind: str, objects: Iterable[Object]) -> list[Object]:
-    return [one for one in objects if (owner := one.metadata.controller) and owner.kind == kind]
-
-
-def _deployments(api: Api, pods: Sequence[Pod]) -> dict[str, Deployment]:
-    replica_sets = _owners(api, paths.REPLICA_SETS, _owned_by("ReplicaSet", pods), Object)
-    deployments = _owners(api, paths.DEPLOYMENTS, _owned_by("Deployment", replica_sets.values()), Deployment)
-    parents = {uid: owner.uid for uid, one in replica_sets.items() if (owner := one.metadata.controller)}
-    return {uid: deployments[parent] for uid, parent in parents.items() if parent in deployments}
-
-
-def _claims(api: Api, keys: Iterable[str]) -> dict[str, Claim]:
-    def find(key: str) -> Claim | None:
-        namespace, _, name = key.partition("/")
-        return api.find(paths.of(paths.CLAIMS, name, namespace), Claim)
-
-    return {claim.key: claim for claim in in_parallel(find, keys) if claim}
-
-
-def attachments_on(api: Api, node_name: str, *, since: str = "") -> list[Attachment]:
-    return [
-        one for one in api.cached_items(paths.ATTACHMENTS, Attachment, since=since) if one.spec.node_name == node_name
+    owners = [
+        (pod.metadata.namespace, owner) for pod in pods if daemon_set_of(pod) and (owner := pod.metadata.controller)
     ]
+    found = find_all(api, paths.DAEMON_SETS, {f"{namespace}/{owner.name}" for namespace, owner in owners}, Object)
+    return frozenset(one.uid for one in found.values()) & {owner.uid for _, owner in owners}
 
 
-def attached_claims(api: Api, node_name: str, keys: Iterable[str], *, since: str) -> frozenset[str]:
-    volumes = {one.spec.source.persistent_volume_name for one in attachments_on(api, node_name, since=since)} - {""}
-    return (
-        frozenset(key for key, claim in _claims(api, keys).items() if claim.spec.volume_name in volumes)
-        if volumes
-        else frozenset()
-    )
+def find_all(api: Api, collection: str, keys: Iterable[str], kind: type[Named]) -> dict[str, Named]:
+    """Those that exist, by namespace/name."""
+
+    def find(key: str) -> Named | None:
+        namespace, _, name = key.partition("/")
+        return api.find(paths.of(collection, name, namespace), kind)
+
+    return {one.key: one for one in in_parallel(find, keys) if one}

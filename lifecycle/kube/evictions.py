@@ -13,7 +13,6 @@ from lifecycle.model.operation import Refused
 from lifecycle.model.steps import Evict, Removal, Removed
 from lifecycle.model.workloads import Pod
 
-TIME_BOX_SECONDS = 5  # a pass is short, however slow the server; the next one goes on
 CONFLICT_SECONDS = 0.5  # the server sleeps this long when the controller has written a budget during an eviction
 
 
@@ -21,14 +20,17 @@ def pod_path(pod: Pod) -> str:
     return paths.of(paths.PODS, pod.name, pod.metadata.namespace)
 
 
-def remove_all(api: Api, step: Evict) -> tuple[list[Removed], list[Removal]]:
-    """In parallel across budgets and one by one within each. Returns the answers, and the calls that got none."""
+def remove_all(api: Api, step: Evict, stop_at: float) -> tuple[list[Removed], list[Removal]]:
+    """In parallel across budgets and one by one within each. Returns the answers, and the calls that got none.
+
+    No call begins after `stop_at`, by the monotonic clock.
+    """
     lanes: dict[str, list[Removal]] = defaultdict(list)
     for removal in step.removals:
         lanes[removal.budgets[0].uid if removal.budgets else removal.pod.uid].append(removal)
     ordered = sorted(lanes.values(), key=lambda lane: not lane[0].budgets)
     with ThreadPoolExecutor(PARALLEL_CALLS) as callers:
-        asking = _Round(api, None if step.one_at_a_time else callers)
+        asking = _Round(api, None if step.one_at_a_time else callers, stop_at)
         in_parallel(asking.run_lane, ordered, 1 if step.one_at_a_time else PARALLEL_CALLS)
     for call in asking.calls:
         call.result()
@@ -36,12 +38,12 @@ def remove_all(api: Api, step: Evict) -> tuple[list[Removed], list[Removal]]:
 
 
 class _Round:
-    def __init__(self, api: Api, callers: ThreadPoolExecutor | None) -> None:
+    def __init__(self, api: Api, callers: ThreadPoolExecutor | None, stop_at: float) -> None:
         self.answers: list[Removed] = []
         self.unanswered: list[Removal] = []
         self.calls: list[Future[None]] = []
         self._api, self._callers = api, callers
-        self._stop_at = time.monotonic() + TIME_BOX_SECONDS
+        self._stop_at = stop_at
         self._quickest = CONFLICT_SECONDS / 5
 
     def run_lane(self, lane: list[Removal]) -> None:

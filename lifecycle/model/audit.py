@@ -35,7 +35,11 @@ class Action(StrEnum):
     KEEP_CORDON = "keep-cordon"  # we let go, and the cordon is someone else's
     DELETE_POD = "delete-pod"
     DELETE_ATTACHMENT = "delete-attachment"
-    RESTART = "restart"
+    DETACH = "detach"  # a pod from its ReplicaSet, so that its replacement starts first
+    REATTACH = "reattach"
+    DELETE_JOB = "delete-job"
+    SKIP = "skip"
+    RESTART = "restart"  # only in what format 1 stored
     PROVIDER = "provider"
     # Other kinds of object, and the trail itself.
     CREATE = "create"

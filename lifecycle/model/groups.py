@@ -12,7 +12,7 @@ from lifecycle.model import names
 from lifecycle.model.objects import HasConditions, Metadata, Object, Part
 from lifecycle.model.policy import FleetSpec, GroupSpec, Instant, Start, doc
 from lifecycle.model.selector import Selector
-from lifecycle.model.text import digest, moment, slug
+from lifecycle.model.text import digest, duration, moment, slug
 
 
 class GroupStatus(HasConditions, frozen=True, omit_defaults=False):
@@ -39,6 +39,7 @@ class Roll(Part, frozen=True):
     all: bool = False
     by: str = ""
     only: tuple[str, ...] = ()  # once all else is done: the nodes that were skipped
+    only_since: Instant | None = None
 
 
 class Halt(Part, frozen=True):
@@ -107,6 +108,12 @@ class Group(Struct, frozen=True):
         """The nodes to which its roll has been narrowed, if it has."""
         return self.roll.only if self.roll and self.spec.rollout.start is Start.MANUAL else ()
 
+    @property
+    def roll_expires_at(self) -> datetime | None:
+        """Nobody expects a node to reboot weeks after their roll, because a pod that blocked it has gone."""
+        timeout = duration(self.spec.rollout.skip_timeout)
+        return (self.roll.only_since or self.roll.at) + timeout if self.roll and self.rolls_only else None
+
     def rolls(self, node_name: str) -> bool:
         return not self.rolls_only or node_name in self.rolls_only
 
@@ -165,7 +172,6 @@ def read_halt(key: str, value: str) -> Halt:
 
 def _problem(spec: GroupSpec) -> str:
     rollout, provider = spec.rollout, spec.provider
-    surges = rollout.max_surge not in (0, "0%", "00%")
     if spec.selector.is_empty:
         return "spec.selector is empty; it must name the group's nodes"
     selectors = [spec.selector, *(s for rule in spec.drain.rules for s in (rule.pod_selector, rule.namespace_selector))]
@@ -173,9 +179,9 @@ def _problem(spec: GroupSpec) -> str:
         return "In and NotIn in a selector need at least one value"
     if provider and len(provider.chosen) != 1:
         return "spec.provider must name exactly one provider"
-    if provider and surges and not provider.can_surge:
+    if provider and rollout.surges and not provider.can_surge:
         return f"The {provider.chosen[0]} provider cannot surge; set spec.rollout.maxSurge to 0"
-    if rollout.max_unavailable == 0 and not surges:
+    if rollout.max_unavailable == 0 and not rollout.surges:
         return "spec.rollout.maxUnavailable and maxSurge are both 0, so nothing could ever start"
     if any(freeze.until <= freeze.start for freeze in rollout.freezes):
         return "A freeze in spec.rollout.freezes ends before it begins"

@@ -12,6 +12,7 @@ from lifecycle.model.selector import Selector, parse_selector
 from lifecycle.model.text import bare, choice, digest, duration
 
 HOLD_PREFIXES = (names.DRAIN_PREFIX, names.CORDON_PREFIX)
+_DURATIONS = ("timeout", "volumeDetachTimeout", "replacementTimeout", "loadBalancerDelay")
 
 
 class Batch(Spec, frozen=True):
@@ -93,9 +94,9 @@ def read_fields(typed: Mapping[str, Any]) -> dict[str, Any]:
         fields["podSelector"] = msgspec.to_builtins(parse_selector(selector))
     if isinstance(on_timeout := fields.get("onTimeout"), str):
         fields["onTimeout"] = choice(OnTimeout, on_timeout) or on_timeout
-    if "timeout" in fields:
-        fields["timeout"] = str(fields["timeout"])
-        duration(fields["timeout"])
+    for name in fields.keys() & _DURATIONS:
+        fields[name] = str(fields[name])
+        duration(fields[name])
     for rule in fields["rules"] if isinstance(fields.get("rules"), list) else ():
         if isinstance(rule, dict) and isinstance(behavior := rule.get("behavior"), str):
             rule["behavior"] = choice(Behavior, behavior) or behavior

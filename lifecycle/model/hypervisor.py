@@ -23,9 +23,8 @@ LIFECYCLE_LABEL = "cobaltcore.cloud.sap/node-hypervisor-lifecycle"
 AGGREGATES = "nova.openstack.cloud.sap/aggregates"
 CUSTOM_TRAITS = "nova.openstack.cloud.sap/custom-traits"
 OFFBOARDING_TAINT = "kvm.cloud.sap/offboarding"
-HOSTNAME = "kubernetes.io/hostname"
 COPIED_LABELS = (
-    HOSTNAME,
+    names.HOSTNAME,
     "topology.kubernetes.io/region",
     names.ZONE,
     *(f"kubernetes.metal.cloud.sap/{key}" for key in ("bb", "cluster", "name", "type")),

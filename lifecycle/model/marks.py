@@ -10,7 +10,7 @@ from msgspec import Meta
 
 from lifecycle.model import names
 from lifecycle.model.objects import Object, Part
-from lifecycle.model.operation import Kind
+from lifecycle.model.operation import Before, Kind
 
 T = TypeVar("T")
 
@@ -30,6 +30,7 @@ class OperationMark(Part, frozen=True):
     # These two are the point of no return, set just before the provider is called.
     acted_at: datetime | None = None
     boot_id: str = ""
+    before: Before | None = None
 
 
 class Marks(Part, frozen=True):

@@ -24,9 +24,14 @@ PROGRESS = f"{GROUP}/progress"
 PRESERVED_UNTIL = f"{GROUP}/preserved-until"
 UPDATED_AT = f"{GROUP}/updated-at"
 DECLINED_AT = f"{GROUP}/declined-at"
+SKIPPED = f"{GROUP}/skipped"
+WAITING = f"{GROUP}/waiting"
 LAST_JOB = f"{GROUP}/last-job"
 FINALIZER = f"{GROUP}/drain"
 UPDATE_TAINT = f"{GROUP}/scheduled-for-update"
+
+# On a pod whose replacement is started first: the label keeps its hash, and the annotation the rest.
+DETACHED = f"{GROUP}/detached"
 
 # Requests on a NodeGroup or the Fleet.
 PAUSED = f"{GROUP}/paused"
@@ -58,16 +63,20 @@ CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 ZONE = "topology.kubernetes.io/zone"
 UNSCHEDULABLE_TAINT = "node.kubernetes.io/unschedulable"
 MIRROR_POD = "kubernetes.io/config.mirror"
-RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
+POD_TEMPLATE_HASH = "pod-template-hash"
+JOB_NAME = "batch.kubernetes.io/job-name"
+HOSTNAME = "kubernetes.io/hostname"
+NAMESPACE_NAME = "kubernetes.io/metadata.name"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 DRAIN_LABEL = "cluster.x-k8s.io/drain"
 APP_NAME_LABEL = "app.kubernetes.io/name"
 MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
 GARDENER_MACHINE = "node.gardener.cloud/machine-name"
 GARDENER_NOT_READY_TAINT = "node.gardener.cloud/critical-components-not-ready"
 GARDENER_PRESERVED_TAINT = "node.machine.sapcloud.io/preserved"
-# While a node has one of these with the effect NoSchedule, it is not yet fit for pods.
-STARTUP_TAINTS = (
-    "node.kubernetes.io/not-ready",
+# Taints that begin like this tell of a passing state, so a node that had one is no excuse for the next to have it.
+PASSING_TAINTS = (
+    "node.kubernetes.io/",
     "node.cloudprovider.kubernetes.io/uninitialized",
     "node.cluster.x-k8s.io/uninitialized",
     GARDENER_NOT_READY_TAINT,

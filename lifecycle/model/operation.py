@@ -26,6 +26,7 @@ class Phase(StrEnum):
     RETURNING = "Returning"
     POST_ACTION = "PostAction"
     SETTLING = "Settling"
+    RECOVERING = "Recovering"
     HALTED = "Halted"
     SUCCEEDED = "Succeeded"
     CANCELLED = "Cancelled"
@@ -88,6 +89,18 @@ class DrainMemory(Stored, frozen=True):
     queued_on: tuple[str, ...] = ()  # the budget of each pod that waits for room
     total: int = 0
     costs: tuple[Cost, ...] = ()
+    detach_refusals: Mapping[str, Refusal] = {}  # by workload
+    awaited_since: Mapping[str, datetime] = {}  # by the UID of a pod that is not Ready, or by a workload that lacks one
+    ready_before: Mapping[str, int] = {}  # by workload, when we first took one of its pods
+
+
+class Before(Stored, frozen=True):
+    """What a node was like at the point of no return. It, or its replacement, is back when it is like that again."""
+
+    taints: tuple[str, ...] = ()  # as key:effect
+    daemon_sets: tuple[str, ...] = ()  # the system-critical ones that were Ready there, as namespace/name
+    runs: Mapping[str, tuple[str, ...]] = {}  # by the UID of a system-critical pod: a digest of each container's run
+    ready: Mapping[str, int] = {}  # the drain's `ready_before`
 
 
 class Target(Stored, frozen=True):
@@ -130,6 +143,10 @@ class Operation(Stored, frozen=True):
     causes: tuple[str, ...] = ()  # the kinds of being out of date that an update is to cure
     replace: bool = False
     target: Target | None = None
+    before: Before | None = None  # format 1 kept none
+    leaves_load_balancers: bool = False
+    left_load_balancers_at: datetime | None = None
+    skip_cause: str = ""  # why it gave up on its drain and put the node back
     acted_at: datetime | None = None
     return_by: datetime | None = None
     attempt: int = 0  # goes up when a call failed for good, so that a retry is a new request
@@ -143,6 +160,12 @@ class Operation(Stored, frozen=True):
     halt_cause: str = ""
     halted_in: Phase | None = None
     halt_is_posted: bool = False
+
+    @property
+    def is_back(self) -> bool:
+        """Its node may take pods again. What is left is to see that all is well."""
+        is_unrecovered = self.phase is Phase.HALTED and self.halted_in is Phase.RECOVERING
+        return self.phase in (Phase.SETTLING, Phase.RECOVERING) or is_unrecovered
 
 
 class Health(StrEnum):
@@ -180,6 +203,7 @@ class Member(Stored, frozen=True):
     termination_reason: str = ""
     skip: str = ""  # why it is passed over
     provider_problem: str = ""
+    last_look_blocker: str = ""  # found just before a start, and looked for again until it has gone
     budgets: tuple[str, ...] = ()  # the disruption budget of each of its pods
     would_stall: bool = False  # one of those had no room when it got in line
     stand_in: str = ""

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct, field
 
 from lifecycle.model import limits
 from lifecycle.model.selector import Selector
-from lifecycle.model.text import DURATION_PATTERN
+from lifecycle.model.text import DURATION_PATTERN, duration
 
 
 def doc(description: str, **constraints: Any) -> Meta:
@@ -46,6 +46,11 @@ class Start(StrEnum):
     AUTOMATIC = "Automatic"
 
 
+class Updates(StrEnum):
+    REBOOT = "Reboot"
+    REPLACE = "Replace"
+
+
 class DrainRule(Spec, frozen=True):
     pod_selector: Annotated[Selector, doc("The pods that this rule is for; all, if empty.")] = Selector()
     namespace_selector: Annotated[Selector, doc("The labels of their namespaces; all, if empty.")] = Selector()
@@ -53,6 +58,9 @@ class DrainRule(Spec, frozen=True):
     order: Annotated[int | None, doc("Lower goes first. Unset: 0, but last for system-critical pods.")] = None
     force: Annotated[bool, doc("Allow evicting these pods although they have no controller.")] = False
     delete_empty_dir_data: Annotated[bool, doc("Allow evicting these pods although they have local data.")] = False
+    allow_downtime: Annotated[bool, doc("Let only disruption budgets limit the eviction of these pods.")] = False
+    ignore_do_not_disrupt: Annotated[bool, doc("Allow evicting these pods although they ask not to be.")] = False
+    surge: Annotated[bool | None, doc("Whether to replace these pods first. Unset: as the drain says.")] = None
 
 
 class DrainPolicy(Spec, frozen=True):
@@ -63,7 +71,12 @@ class DrainPolicy(Spec, frozen=True):
     ] = OnTimeout.WAIT
     force: Annotated[bool, doc("Allow evicting pods that have no controller.")] = False
     delete_empty_dir_data: Annotated[bool, doc("Allow evicting pods that have a disk-backed emptyDir.")] = False
-    surge: Annotated[bool, doc("Start a Deployment's replacement pod before its only one leaves.")] = False
+    allow_downtime: Annotated[bool, doc("Let only disruption budgets limit evictions, as kubectl does.")] = False
+    surge: Annotated[bool, doc("Start a pod's replacement first, where its eviction would have to wait.")] = True
+    ignore_do_not_disrupt: Annotated[bool, doc("Allow evicting pods that ask autoscalers not to.")] = False
+    delete_local_volumes: Annotated[bool, doc("Allow ending a machine to which a bound volume is pinned.")] = False
+    replacement_timeout: Annotated[Duration, doc("How long a replacement pod may take to be Ready.")] = "10m"
+    load_balancer_delay: Annotated[Duration, doc("From leaving the load balancers to the provider call.")] = "30s"
     volume_detach_timeout: Annotated[Duration, doc("How long to wait for evicted pods' volumes to detach.")] = "2m"
     rules: Annotated[
         tuple[DrainRule, ...],
@@ -103,10 +116,15 @@ class Rollout(Spec, frozen=True):
     one_zone_at_a_time: Annotated[bool, doc("Update nodes of one zone only, at any time.")] = False
     return_timeout: Annotated[Duration, doc("For a node to come back, or its replacement to join.")] = "30m"
     min_ready_seconds: Annotated[int, doc("How long a new or updated node must stay healthy.", ge=0, le=604800)] = 0
+    skip_timeout: Annotated[Duration, doc("How long a manual roll stays open for the nodes that it skipped.")] = "24h"
     windows: Annotated[
         tuple[Window, ...], doc("When updates may happen; always, if empty.", max_length=limits.WINDOWS)
     ] = ()
     freezes: Annotated[tuple[Freeze, ...], doc("When updates may not happen.", max_length=limits.WINDOWS)] = ()
+
+    @property
+    def surges(self) -> bool:
+        return self.max_surge not in (0, "0%", "00%")
 
 
 class Hooks(Spec, frozen=True):
@@ -144,6 +162,7 @@ class SecretRef(Spec, frozen=True):
 class WebhookProvider(Spec, frozen=True):
     url: Annotated[str, doc("Where requests are posted.", pattern=r"^https?://[^\s]+$", max_length=2048)]
     secret_ref: Annotated[SecretRef | None, doc("The key that signs each request.")] = None
+    updates: Annotated[Updates | None, doc("What an update does to the machine. Unset: it may do either.")] = None
 
 
 class JobProvider(Spec, frozen=True):
@@ -186,7 +205,11 @@ class ProviderSpec(Spec, frozen=True):
 
     @property
     def updates_by_replacing(self) -> bool:
-        return self.webhook is None and self.job is None
+        return self.webhook.updates is Updates.REPLACE if self.webhook else self.job is None
+
+    @property
+    def updates_keep_the_machine(self) -> bool:
+        return self.webhook.updates is Updates.REBOOT if self.webhook else self.job is not None
 
     @property
     def can_surge(self) -> bool:
@@ -204,6 +227,11 @@ class GroupSpec(Spec, frozen=True):
     preservation: Annotated[Preservation, doc("Keeping failed members for diagnosis.")] = Preservation()
     drain_on_delete: Annotated[bool, doc("Hold `kubectl delete node` with a finalizer until drained.")] = False
     provider: Annotated[ProviderSpec | None, doc("What acts on the machines. Exactly one kind.")] = None
+
+    @property
+    def replacement_timeout(self) -> str:
+        """An automatic operation waits no longer for a pod than it would for a machine."""
+        return min(self.drain.replacement_timeout, self.rollout.return_timeout, key=duration)
 
 
 class Hypervisors(Spec, frozen=True):

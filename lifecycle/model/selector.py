@@ -35,6 +35,9 @@ class Selector(Struct, frozen=True, rename="camel", omit_defaults=True, forbid_u
     def is_empty(self) -> bool:
         return not self.match_labels and not self.match_expressions
 
+    def uses(self, key: str) -> bool:
+        return key in self.match_labels or any(one.key == key for one in self.match_expressions)
+
     def __str__(self) -> str:
         """In kubectl's syntax, which the API also takes."""
         return ",".join(

@@ -5,11 +5,13 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from lifecycle.model.controllers import Controller, Workloads
 from lifecycle.model.groups import Fleet, Group, groups_of
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import Member, Operation, Wait
 from lifecycle.model.view import Crowd, NodeView, Seat
-from lifecycle.model.workloads import Contents, Pod
+from lifecycle.model.volumes import LocalVolume
+from lifecycle.model.workloads import Contents, Leftovers, Pod
 
 
 class Newcomer(Struct, frozen=True):
@@ -17,6 +19,11 @@ class Newcomer(Struct, frozen=True):
 
     node: Node
     pods: tuple[Pod, ...]
+
+
+class LoadBalancers(Struct, frozen=True):
+    exist: bool = False
+    served_only_here: tuple[str, ...] = ()  # Services whose traffic stays on a node, and has no other node to go to
 
 
 class NodeSnapshot(Struct, frozen=True):
@@ -35,6 +42,11 @@ class NodeSnapshot(Struct, frozen=True):
 
     # The rest is read only when a decision asks to look.
     contents: Contents | None = None
+    workloads: Workloads = {}  # no older than the contents
+    local_volumes: tuple[LocalVolume, ...] | None = None
+    load_balancers: LoadBalancers | None = None
+    daemon_sets: tuple[Controller, ...] | None = None  # those that ran here before the provider call, and still exist
+    leftovers: Leftovers | None = None
     is_confirmed: bool = False  # the node and its pods come from consistent reads
     policies_are_fresh: bool = False  # the groups and the fleet come from the API server, not the watcher's copy
     control_plane: tuple[Node, ...] = ()  # with fresh policies, for a control-plane node: the others

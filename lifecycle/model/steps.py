@@ -6,13 +6,14 @@ from enum import Enum, auto
 from msgspec import Struct
 
 from lifecycle.model.audit import Actor, Transition
+from lifecycle.model.controllers import Detached, Workload
 from lifecycle.model.groups import Group, Halt
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import Member, Operation, Refused
 from lifecycle.model.policy import ProviderSpec
 from lifecycle.model.provider import ProviderRequest
 from lifecycle.model.work import Next
-from lifecycle.model.workloads import Budget, Deployment, Pod
+from lifecycle.model.workloads import Budget, Leftovers, Pod
 
 
 class Look(Enum):
@@ -26,6 +27,14 @@ class Look(Enum):
     VOLUMES = auto()
     PEERS = auto()
     NEWCOMERS = auto()
+    LOCAL_VOLUMES = auto()
+    LOAD_BALANCERS = auto()
+    DAEMON_SETS = auto()
+    LEFTOVERS = auto()
+
+
+class LookAtWorkloads(Struct, frozen=True):
+    names: frozenset[str]
 
 
 class WriteNode(Struct, frozen=True):
@@ -43,6 +52,17 @@ class Removal(Struct, frozen=True):
     spends_budget: bool = False
     delete: bool = False  # past the budget, because the user said so
     grace_seconds: int | None = None
+    workload: Workload | None = None  # if the pod serves it
+    fewest_ready: int = 0  # how many of that workload's pods must go on serving
+
+
+class Detachment(Struct, frozen=True):
+    """Take a pod from its ReplicaSet, which then starts another."""
+
+    pod: Pod
+    actor: Actor
+    workload: Workload
+    record: Detached
 
 
 class Removed(Struct, frozen=True):
@@ -55,15 +75,32 @@ class Removed(Struct, frozen=True):
     retry_after: int | None = None
 
 
+class DetachAnswer(Struct, frozen=True):
+    detachment: Detachment
+    is_accepted: bool = False
+    refused: Refused | None = None  # neither accepted nor refused: the pod has changed or gone
+    message: str = ""
+
+
+class InFlight(Struct, frozen=True):
+    """What drains have done or are about to do to some pods, and a list of them may not show yet. By UID."""
+
+    leaving: frozenset[str] = frozenset()
+    detached: frozenset[str] = frozenset()
+
+
 class Evict(Struct, frozen=True):
     removals: tuple[Removal, ...]
     one_at_a_time: bool = False
+    detachments: tuple[Detachment, ...] = ()  # for pods that cannot go now, as far as maxSurge allows
 
 
-class Restart(Struct, frozen=True):
-    deployment: Deployment
-    at: str
+class Withdraw(Struct, frozen=True):
+    """Take back what an operation made, and no longer needs."""
+
+    leftovers: Leftovers
     actor: Actor
+    operation_id: str | None = None
 
 
 class CallProvider(Struct, frozen=True):
@@ -80,7 +117,7 @@ class PostHalt(Struct, frozen=True):
     halt: Halt
 
 
-Step = Look | WriteNode | Evict | Restart | CallProvider | RemoveNode | PostHalt
+Step = Look | LookAtWorkloads | WriteNode | Evict | Withdraw | CallProvider | RemoveNode | PostHalt
 
 
 class Move(Struct, frozen=True):

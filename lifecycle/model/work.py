@@ -11,6 +11,7 @@ NODE = "Node"
 NODE_GROUP = "NodeGroup"
 FLEET = "Fleet"
 LEASE = "Lease"
+DETACHED_PODS = "DetachedPods"  # those on the node of this name
 PROBE = "Probe"  # a pass that does nothing, to show that workers consume
 
 
@@ -49,6 +50,10 @@ def pods_on(node_name: str) -> str:
 
 def volumes_on(node_name: str) -> str:
     return f"volumes:{node_name}"
+
+
+def workload(name: str) -> str:
+    return f"pods:of/{name}"
 
 
 def budget(key: str) -> str:

@@ -1,12 +1,15 @@
-"""What runs on a node: the parts of pods, budgets and volumes that a drain reads."""
+"""What runs on a node: the parts of pods and budgets that a drain reads."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
+import msgspec
 from msgspec import Raw, Struct
 
 from lifecycle.model import names
-from lifecycle.model.objects import HasConditions, Metadata, Object, Part, Taint
+from lifecycle.model.affinity import NodeSelector, names_of
+from lifecycle.model.objects import HasConditions, Node, Object, Part, Taint
 from lifecycle.model.selector import Selector
 
 SYSTEM_CRITICAL_PRIORITY = 2_000_000_000
@@ -33,6 +36,21 @@ class Volume(Part, frozen=True):
     empty_dir: Mapping[str, Any] | None = None
     persistent_volume_claim: Mapping[str, Any] | None = None
     ephemeral: Mapping[str, Any] | None = None
+    # Disks that a pod may name directly, without a claim.
+    aws_elastic_block_store: Any = None
+    azure_disk: Any = None
+    cinder: Any = None
+    fc: Any = None
+    gce_persistent_disk: Any = None
+    iscsi: Any = None
+    portworx_volume: Any = None
+    rbd: Any = None
+    vsphere_volume: Any = None
+
+    @property
+    def is_disk(self) -> bool:
+        of_clouds = self.aws_elastic_block_store or self.azure_disk or self.cinder or self.gce_persistent_disk
+        return bool(of_clouds or self.fc or self.iscsi or self.portworx_volume or self.rbd or self.vsphere_volume)
 
 
 class Resources(Part, frozen=True):
@@ -43,6 +61,14 @@ class Container(Part, frozen=True):
     resources: Resources = Resources()
 
 
+class NodeAffinity(Part, frozen=True):
+    required: NodeSelector | None = msgspec.field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
+
+
+class Affinity(Part, frozen=True):
+    node_affinity: NodeAffinity = NodeAffinity()
+
+
 class PodSpec(Part, frozen=True):
     node_name: str = ""
     priority: int = 0
@@ -51,10 +77,54 @@ class PodSpec(Part, frozen=True):
     volumes: tuple[Volume, ...] = ()
     containers: tuple[Container, ...] = ()
     node_selector: Mapping[str, str] = {}
+    affinity: Affinity = Affinity()
+
+    def selects(self, node: Node) -> bool:
+        required = self.affinity.node_affinity.required
+        return self.node_selector.items() <= node.labels.items() and (required is None or required.matches(node))
+
+    def is_pinned_to(self, node: Node) -> bool:
+        required = self.affinity.node_affinity.required
+        return self.node_selector.get(names.HOSTNAME) in names_of(node) or bool(required and required.pins_to(node))
+
+
+class StateDetail(Part, frozen=True):
+    reason: str = ""
+    message: str = ""
+    exit_code: int = 0
+
+
+class ContainerState(Part, frozen=True):
+    waiting: StateDetail | None = None
+    terminated: StateDetail | None = None
+
+
+class ContainerStatus(Part, frozen=True):
+    name: str
+    ready: bool = False
+    restart_count: int = 0
+    container_id: str = msgspec.field(default="", name="containerID")
+    state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
 
 
 class PodStatus(HasConditions, frozen=True):
     phase: str = "Pending"
+    start_time: datetime | None = None
+    # Decoded only for the few pods that we ask about.
+    container_statuses: Raw = Raw(b"[]")
+    init_container_statuses: Raw = Raw(b"[]")
+
+    @property
+    def containers(self) -> list[ContainerStatus]:
+        return _decode_containers(self.container_statuses)
+
+    @property
+    def init_containers(self) -> list[ContainerStatus]:
+        return _decode_containers(self.init_container_statuses)
+
+
+_decode_containers = msgspec.json.Decoder(list[ContainerStatus]).decode
 
 
 class Pod(Object, frozen=True):
@@ -64,6 +134,18 @@ class Pod(Object, frozen=True):
     @property
     def is_ready(self) -> bool:
         return self.status.status_of(names.READY) == "True"
+
+    @property
+    def is_serving(self) -> bool:
+        return self.is_ready and not self.is_deleting
+
+    @property
+    def is_unschedulable(self) -> bool:
+        return self.status.status_of("PodScheduled") == "False"
+
+    @property
+    def is_detached(self) -> bool:
+        return names.DETACHED in self.labels
 
     @property
     def is_finished(self) -> bool:
@@ -88,9 +170,14 @@ class Pod(Object, frozen=True):
     @property
     def claims(self) -> list[str]:
         """Its PersistentVolumeClaims, as namespace/name."""
-        own = [f"{self.name}-{volume.name}" for volume in self.spec.volumes if volume.ephemeral is not None]
-        named = [claim["claimName"] for volume in self.spec.volumes if (claim := volume.persistent_volume_claim)]
-        return [f"{self.metadata.namespace}/{name}" for name in own + named]
+        own = [f"{self.key}-{volume.name}" for volume in self.spec.volumes if volume.ephemeral is not None]
+        return own + self.named_claims
+
+    @property
+    def named_claims(self) -> list[str]:
+        """Those that its replacement would use too."""
+        claims = filter(None, (volume.persistent_volume_claim for volume in self.spec.volumes))
+        return [f"{self.metadata.namespace}/{claim['claimName']}" for claim in claims]
 
     @property
     def workload(self) -> str:
@@ -98,14 +185,20 @@ class Pod(Object, frozen=True):
         owner = self.metadata.controller
         if owner is None:
             return f"Pod {self.key}"
-        suffix = f"-{self.labels.get('pod-template-hash')}"
-        if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
-            return f"Deployment {self.metadata.namespace}/{owner.name.removesuffix(suffix)}"
-        return f"{owner.kind} {self.metadata.namespace}/{owner.name}"
+        return workload_name(owner.kind, self.metadata.namespace, owner.name, self.labels)
+
+
+def workload_name(kind: str, namespace: str, name: str, pod_labels: Mapping[str, str]) -> str:
+    """For the pods of this controller. A Deployment names each ReplicaSet after itself and the hash."""
+    suffix = f"-{pod_labels.get(names.POD_TEMPLATE_HASH)}"
+    if kind == "ReplicaSet" and name.endswith(suffix):
+        return f"Deployment {namespace}/{name.removesuffix(suffix)}"
+    return f"{kind} {namespace}/{name}"
 
 
 class BudgetSpec(Part, frozen=True):
     selector: Selector | None = None
+    max_unavailable: int | str | None = None
     unhealthy_pod_eviction_policy: str = "IfHealthyBudget"
 
 
@@ -137,60 +230,15 @@ class Budget(Object, frozen=True):
         return self.status.disruptions_allowed if self.is_current else 0
 
     @property
+    def is_unmet(self) -> bool:
+        return self.status.current_healthy < self.status.desired_healthy
+
+    @property
     def never_allows(self) -> bool:
         """Every pod is healthy and none is on its way out, and still there is no room."""
         status = self.status
         settled = self.is_current and not status.disrupted_pods
         return settled and self.room == 0 and status.current_healthy >= status.expected_pods > 0
-
-
-class RollingUpdate(Part, frozen=True):
-    max_unavailable: int | str = "25%"
-    max_surge: int | str = "25%"
-
-
-class Strategy(Part, frozen=True):
-    type: str = "RollingUpdate"
-    rolling_update: RollingUpdate = RollingUpdate()
-
-
-class Template(Part, frozen=True):
-    metadata: Metadata = Metadata()
-
-
-class DeploymentSpec(Part, frozen=True):
-    replicas: int = 1
-    paused: bool = False
-    strategy: Strategy = Strategy()
-    template: Template = Template()
-
-
-class Deployment(Object, frozen=True):
-    spec: DeploymentSpec = DeploymentSpec()
-
-
-class ClaimSpec(Part, frozen=True):
-    volume_name: str = ""
-    access_modes: tuple[str, ...] = ()
-
-
-class Claim(Object, frozen=True):
-    spec: ClaimSpec = ClaimSpec()
-
-
-class AttachmentSource(Part, frozen=True):
-    persistent_volume_name: str = ""
-
-
-class AttachmentSpec(Part, frozen=True):
-    node_name: str = ""
-    source: AttachmentSource = AttachmentSource()
-
-
-class Attachment(Object, frozen=True):
-    """A VolumeAttachment."""
-
-    spec: AttachmentSpec = AttachmentSpec()
 
 
 class Contents(Struct, frozen=True):
@@ -200,5 +248,11 @@ class Contents(Struct, frozen=True):
     budgets: tuple[Budget, ...] = ()
     live_daemon_sets: frozenset[str] = frozenset()  # by UID
     namespace_labels: Mapping[str, Mapping[str, str]] = {}  # only if a rule selects by them
-    deployments: Mapping[str, Deployment] = {}  # by the UID of their ReplicaSet; only for `surge`
-    claims: Mapping[str, Claim] = {}  # by namespace/name; only for `surge`
+
+
+class Leftovers(Struct, frozen=True):
+    """What an operation made on a node, and has not ended."""
+
+    detached: tuple[Pod, ...] = ()
+    job: Object | None = None  # of the `job` provider
+    job_pods: tuple[Pod, ...] = ()

@@ -5,28 +5,16 @@ import copy
 from lifecycle.kube import paths
 from lifecycle.kube.api import Api, Json
 from lifecycle.model import names
-from lifecycle.model.objects import Condition, HasConditions, Node, Object, Part
+from lifecycle.model.objects import Node, Object
 from lifecycle.model.operation import Target
 from lifecycle.model.policy import JobProvider
-from lifecycle.model.provider import Answer, Outcome, ProviderAction, ProviderRequest
+from lifecycle.model.provider import Answer, Outcome, ProviderAction, ProviderRequest, Run
 from lifecycle.model.text import digest
 from lifecycle.providers.guard import RefusedError
 
 KEEP_SECONDS = 86400
 # How a container ends when the machine goes down under it: SIGHUP, SIGKILL, SIGTERM, or the runtime lost track of it.
 KILLED = [129, 137, 143, 255]
-
-
-class JobSpec(Part, frozen=True):
-    suspend: bool = False
-
-
-class Run(Object, frozen=True):
-    spec: JobSpec = JobSpec()
-    status: HasConditions = HasConditions()
-
-    def reached(self, kind: str) -> Condition | None:
-        return condition if (condition := self.status.condition(kind)) and condition.is_true else None
 
 
 def job_name(request: ProviderRequest) -> str:
@@ -136,7 +124,5 @@ class Job:
         """An earlier operation's pod that never got to start must not reboot the node a second time."""
         name = node.annotations.get(names.LAST_JOB, "")
         earlier = self._find(name) if name.startswith("update-") and "/" not in name else None
-        if earlier is None or earlier.reached("Complete") or earlier.reached("Failed"):
-            return
-        if any(owner.uid == node.uid for owner in earlier.metadata.owner_references):
+        if earlier and not earlier.is_finished and earlier.is_for(node):
             self._api.delete(paths.of(self._jobs, earlier.name), uid=earlier.uid)

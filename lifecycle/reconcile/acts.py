@@ -4,16 +4,16 @@ import random
 
 from msgspec.structs import replace
 
-from lifecycle.kube import contents, nodes, paths
+from lifecycle.kube import contents, nodes, paths, volumes
 from lifecycle.kube.errors import ApiError
 from lifecycle.kube.evictions import pod_path
-from lifecycle.model import names, work
+from lifecycle.model import work
 from lifecycle.model.audit import Action, Intent, Transition
 from lifecycle.model.groups import halt_key
 from lifecycle.model.marks import as_annotation
-from lifecycle.model.objects import Node, Object
+from lifecycle.model.objects import Node
 from lifecycle.model.snapshot import NodeSnapshot
-from lifecycle.model.steps import CallProvider, PostHalt, Restart, WriteNode
+from lifecycle.model.steps import CallProvider, PostHalt, WriteNode
 from lifecycle.providers.registry import provider_for
 from lifecycle.reconcile.journal import Journal
 from lifecycle.reconcile.looks import reread
@@ -52,21 +52,6 @@ def _row(journal: Journal, action: Action, state: str, **detail: str) -> Transit
     return phases.row_of(operation, replace(row, detail=detail))
 
 
-def restart(this: Pass, journal: Journal, snapshot: NodeSnapshot, step: Restart) -> NodeSnapshot:
-    deployment = step.deployment
-    path = paths.of(paths.DEPLOYMENTS, deployment.name, deployment.metadata.namespace)
-    change = {"spec": {"template": {"metadata": {"annotations": {names.RESTARTED_AT: step.at}}}}}
-    row = replace(_row(journal, Action.RESTART, "Restarted", deployment=deployment.key), actor=step.actor)
-    guard = {"metadata": {"resourceVersion": deployment.metadata.resource_version}}
-    try:
-        with this.settling(journal.declare(Intent((row,), path, deployment.uid, shows=change))):
-            this.api.patch(path, guard | change, Object)
-    except ApiError as error:
-        if error.code not in _MOVED_ON:
-            raise
-    return replace(snapshot, contents=None, is_confirmed=False)
-
-
 def call_provider(this: Pass, journal: Journal, snapshot: NodeSnapshot, step: CallProvider) -> NodeSnapshot:
     """Repeats of one request share one row. How it ended is told by the operation's phases."""
     request, operation = step.request, journal.current
@@ -79,14 +64,14 @@ def call_provider(this: Pass, journal: Journal, snapshot: NodeSnapshot, step: Ca
     this.settle([trail.Stored(one.id, answered) for one in declared], [])
     journal.note(move.operation, phases.rows_for(operation, move.operation, move.why))
     journal.save()
-    return replace(reread(this, journal, snapshot), has_called=True, contents=None)
+    return replace(reread(this, journal, snapshot), has_called=True, contents=None, workloads={})
 
 
 def remove_node(this: Pass, journal: Journal, snapshot: NodeSnapshot) -> NodeSnapshot:
     """The machine is confirmed gone, so nothing else will ever finish its pods or detach its volumes."""
     operation = journal.current
     pods = contents.pods_on(this.api, snapshot.name, since=None)
-    attachments = contents.attachments_on(this.api, snapshot.name)
+    attachments = volumes.attachments_on(this.api, snapshot.name)
     snapshot = reread(this, journal, snapshot)  # after the lists, so that they cannot be a successor's
     if (node := snapshot.node) is None or emptying.has_rebooted(node, operation):
         return snapshot

@@ -1,62 +1,89 @@
-"""One round of evictions: take turns at the budgets, declare, ask, and remember the answers."""
+"""One round of evictions and detachments: take turns at the budgets and limits, declare, ask, and remember."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 from msgspec.structs import replace
 
+from lifecycle.kube.contents import PARALLEL_CALLS
 from lifecycle.kube.evictions import pod_path, remove_all
-from lifecycle.model import work
+from lifecycle.kube.leftovers import detach
+from lifecycle.model import names, work
 from lifecycle.model.audit import Action, Intent
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.operation import Operation, Refused
 from lifecycle.model.snapshot import NodeSnapshot
-from lifecycle.model.steps import Evict, Removal
+from lifecycle.model.steps import DetachAnswer, Detachment, Evict, Removal
 from lifecycle.model.text import count
 from lifecycle.reconcile.journal import Journal
 from lifecycle.reconcile.passes import Pass
-from lifecycle.rules.evictions import pod_row, remember
+from lifecycle.rules.evictions import pod_row, remember, remember_detachments
 from lifecycle.rules.phases import row_of
-from lifecycle.store import trail, turns
+from lifecycle.rules.recovery import with_ready_before
+from lifecycle.rules.workload_limits import limited, within_limits
+from lifecycle.store import disruptions, trail, turns
 
 LOST_TURN_RECHECK = timedelta(seconds=1)  # in case the drain that has the turn dies, and so wakes nobody
+# A pass is short, however slow the server. A worker that was frozen for longer may have lost its lease and its room.
+TIME_BOX_SECONDS = 5
 
 
-def evict(this: Pass, journal: Journal, snapshot: NodeSnapshot, step: Evict) -> NodeSnapshot:
-    operation = journal.current
-    spenders = [removal.budgets[0] for removal in step.removals if removal.spends_budget]
+def evict(this: Pass, journal: Journal, snapshot: NodeSnapshot, asked: Evict) -> NodeSnapshot:
+    assert snapshot.node is not None, "this step needs the Node"
+    operation = with_ready_before(journal.current, snapshot.node, asked)
+    journal.note(operation)
+    spenders = [removal.budgets[0] for removal in asked.removals if removal.spends_budget]
     versions = {budget.key: budget.metadata.resource_version for budget in spenders}
+    stop_at = time.monotonic() + TIME_BOX_SECONDS
     with journal.commit() as (tx, _):
         won = turns.take(tx, operation, versions)
-        removals = tuple(one for one in step.removals if not one.spends_budget or one.budgets[0].key in won)
-        stored = trail.declare(tx, this.owner, [_intent(operation, removal) for removal in removals])
+        step = within_limits(asked, won, disruptions.lock_and_read(tx, limited(asked).values()), this.now())
+        intents = [_intent(operation, one) for one in step.removals]
+        stored = trail.declare(tx, this.owner, intents + [_detach_intent(operation, one) for one in step.detachments])
     snapshot = replace(snapshot, has_evicted=True, is_confirmed=False)
-    if len(removals) < len(step.removals):
+    if len(step.removals) < len(asked.removals) or not stored:
         snapshot = replace(snapshot, evict_again_at=this.now() + LOST_TURN_RECHECK)
-    if not removals:
-        return snapshot
 
-    answers, unanswered = remove_all(this.api, replace(step, removals=removals))
+    def detach_in_time(one: Detachment) -> DetachAnswer:
+        return detach(this.api, one) if time.monotonic() < stop_at else DetachAnswer(one)
+
+    with ThreadPoolExecutor(1 if step.one_at_a_time else PARALLEL_CALLS) as pool:
+        detaching = pool.map(detach_in_time, step.detachments)
+        answers, unanswered = remove_all(this.api, step, stop_at)
+        detached = list(detaching)
     accepted = {answer.removal.pod.uid for answer in answers if answer.is_accepted}
-    # A server error, like no answer, leaves open whether the pod was evicted.
+    accepted |= {answer.detachment.pod.uid for answer in detached if answer.is_accepted}
+    # A server error, like no answer, leaves open whether the write happened.
     in_doubt = {removal.pod.uid for removal in unanswered}
     in_doubt |= {answer.removal.pod.uid for answer in answers if answer.refused is Refused.ERROR}
+    in_doubt |= {answer.detachment.pod.uid for answer in detached if answer.refused is Refused.ERROR}
     this.settle(
         [one for one in stored if one.intent.uid in accepted],
         [one for one in stored if one.intent.uid not in accepted | in_doubt],
     )
     pods = snapshot.contents.pods if snapshot.contents else ()
-    journal.note(replace(operation, drain=remember(operation.drain, answers, pods, this.now())))
+    memory = remember_detachments(remember(operation.drain, answers, pods, this.now()), detached, this.now())
+    journal.note(replace(operation, drain=memory))
     if won:
-        spent = {one.budgets[0].key for one in removals if one.spends_budget and one.pod.uid in accepted}
+        spent = {one.budgets[0].key for one in step.removals if one.spends_budget and one.pod.uid in accepted}
         with journal.commit() as (tx, wakes):
             turns.give_back(tx, {budget: versions[budget] if budget in spent else "" for budget in won})
             wakes.topics.update(map(work.budget, won - spent))  # a budget that was spent changes, which wakes them
     if unanswered:
         journal.save()
         raise NodelifeError(f"the API server did not answer {count(len(unanswered), 'eviction')}")
-    if len(answers) < len(removals):  # time ran out, or a refusal ended a lane
+    # Time ran out, a refusal ended a lane, or a pod had changed.
+    if len(answers) < len(step.removals) or any(not (one.is_accepted or one.refused) for one in detached):
         snapshot = replace(snapshot, evict_again_at=this.now())
     return snapshot
+
+
+def _detach_intent(operation: Operation, detachment: Detachment) -> Intent:
+    pod = detachment.pod
+    row = row_of(operation, pod_row(pod, operation.node_uid, Action.DETACH, detachment.actor))
+    shows = {"metadata": {"labels": {names.DETACHED: pod.labels[names.POD_TEMPLATE_HASH]}}}
+    return Intent((row,), pod_path(pod), pod.uid, shows=shows)
 
 
 def _intent(operation: Operation, removal: Removal) -> Intent:

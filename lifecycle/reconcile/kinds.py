@@ -9,6 +9,7 @@ from lifecycle.reconcile.hypervisor import reconcile_hypervisor
 from lifecycle.reconcile.leftovers import settle_leftovers
 from lifecycle.reconcile.node import reconcile_node
 from lifecycle.reconcile.passes import Pass, Service
+from lifecycle.reconcile.withdrawing import reconcile_detached_pods
 from lifecycle.store.situation import read_situation
 from lifecycle.store.work import Claim
 
@@ -16,6 +17,7 @@ RECONCILERS: dict[str, Callable[[Pass], work.Next]] = {
     work.NODE: reconcile_node,
     work.NODE_GROUP: reconcile_group,
     work.FLEET: reconcile_fleet,
+    work.DETACHED_PODS: reconcile_detached_pods,
     hypervisor.KIND: reconcile_hypervisor,
 }
 

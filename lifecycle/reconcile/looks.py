@@ -2,9 +2,13 @@
 
 from msgspec.structs import replace
 
-from lifecycle.kube import contents, paths, policies
+from lifecycle.kube import contents, paths, policies, volumes
+from lifecycle.kube.leftovers import leftovers_on
+from lifecycle.kube.load_balancers import read_load_balancers
 from lifecycle.kube.nodes import read_node
+from lifecycle.kube.workloads import awaited_by_autoscaler, read_workloads
 from lifecycle.model import names, work
+from lifecycle.model.controllers import Controller
 from lifecycle.model.holds import read_holds
 from lifecycle.model.marks import read_marks
 from lifecycle.model.objects import Node
@@ -18,7 +22,7 @@ from lifecycle.reconcile.journal import Journal
 from lifecycle.reconcile.passes import Pass
 from lifecycle.rules.emptying import target_of
 from lifecycle.rules.standing import standing_of
-from lifecycle.store import operations, view
+from lifecycle.store import disruptions, operations, view
 
 MOST_NEWCOMERS = 20
 
@@ -42,10 +46,12 @@ def look(this: Pass, journal: Journal, snapshot: NodeSnapshot, what: Look) -> No
         case Look.AGAIN:
             return snapshot
         case Look.CONTENTS:
-            return replace(snapshot, contents=_contents(this, snapshot, since=this.situation.position(work.PODS)))
+            found = _contents(this, snapshot, since=this.situation.position(work.PODS))
+            return replace(snapshot, contents=found, workloads={})
         case Look.CONFIRMATION:  # the pods first: if the node is cordoned after that, none has been scheduled since
             found = _contents(this, snapshot, since=None)
-            return replace(reread(this, journal, snapshot), contents=found, is_confirmed=True, attached_claims=None)
+            snapshot = reread(this, journal, snapshot)
+            return replace(snapshot, contents=found, workloads={}, is_confirmed=True, attached_claims=None)
         case Look.POLICIES:
             return _with_fresh_policies(this, snapshot)
         case Look.PROVIDER:
@@ -53,7 +59,7 @@ def look(this: Pass, journal: Journal, snapshot: NodeSnapshot, what: Look) -> No
         case Look.VOLUMES:
             claims, since = journal.current.drain.claims, this.situation.position(work.ATTACHMENTS)
             return replace(
-                snapshot, attached_claims=contents.attached_claims(this.api, snapshot.name, claims, since=since)
+                snapshot, attached_claims=volumes.attached_claims(this.api, snapshot.name, claims, since=since)
             )
         case Look.PEERS:
             holds = read_holds(snapshot.node.annotations if snapshot.node else {})
@@ -64,6 +70,34 @@ def look(this: Pass, journal: Journal, snapshot: NodeSnapshot, what: Look) -> No
             return replace(snapshot, peers=tuple(peers))
         case Look.NEWCOMERS:
             return replace(snapshot, newcomers=_newcomers(this, snapshot, journal.current))
+        case Look.LOCAL_VOLUMES:
+            nodes = [snapshot.node] if snapshot.node else []
+            return replace(snapshot, local_volumes=volumes.local_volumes(this.api, nodes).get(snapshot.name, ()))
+        case Look.LOAD_BALANCERS:
+            pods = snapshot.contents.pods if snapshot.contents else ()
+            return replace(snapshot, load_balancers=read_load_balancers(this.api, snapshot.name, pods))
+        case Look.DAEMON_SETS:
+            keys = before.daemon_sets if (before := journal.current.before) else ()
+            found_sets = contents.find_all(this.api, paths.DAEMON_SETS, keys, Controller).values()
+            return replace(snapshot, daemon_sets=tuple(one for one in found_sets if not one.is_deleting))
+        case Look.LEFTOVERS:
+            assert snapshot.node is not None, "this look needs the Node"
+            since = this.situation.position(work.PODS)
+            return replace(snapshot, leftovers=leftovers_on(this.api, snapshot.node, snapshot.groups, since=since))
+
+
+def with_workloads(this: Pass, snapshot: NodeSnapshot, wanted: frozenset[str]) -> NodeSnapshot:
+    here, since = snapshot.contents or Contents(), this.situation.position(work.PODS)
+    found = dict(read_workloads(this.api, wanted, moving=here.pods, budgets=here.budgets, since=since))
+    if short := {name: one for name, one in found.items() if one and one.is_short}:
+        with this.store.statements() as tx:
+            others = disruptions.disruptors(tx, short, snapshot.uid, this.situation.now)
+        pending = {pod.metadata.namespace for one in short.values() for pod in one.unready if pod.is_unschedulable}
+        awaited = frozenset().union(*(awaited_by_autoscaler(this.api, namespace) for namespace in pending))
+        for name, one in short.items():
+            own = tuple(other for theirs, other in others if theirs == name)
+            found[name] = replace(one, disruptors=own, awaited_by_autoscaler=awaited)
+    return replace(snapshot, workloads={**snapshot.workloads, **found})
 
 
 def _provider_problem(this: Pass, snapshot: NodeSnapshot) -> str:

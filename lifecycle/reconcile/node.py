@@ -5,8 +5,19 @@ from msgspec.structs import replace
 from lifecycle.kube.nodes import read_node
 from lifecycle.model import work
 from lifecycle.model.snapshot import NodeSnapshot
-from lifecycle.model.steps import CallProvider, Evict, Look, PostHalt, RemoveNode, Restart, Step, WriteNode
-from lifecycle.reconcile import acts, evicting, guests, looks
+from lifecycle.model.steps import (
+    CallProvider,
+    Evict,
+    Look,
+    LookAtWorkloads,
+    PostHalt,
+    RemoveNode,
+    Step,
+    Withdraw,
+    WriteNode,
+)
+from lifecycle.model.workloads import Leftovers
+from lifecycle.reconcile import acts, evicting, guests, looks, withdrawing
 from lifecycle.reconcile.journal import Journal
 from lifecycle.reconcile.passes import Pass
 from lifecycle.rules.node import decide
@@ -43,6 +54,8 @@ def reconcile_node(this: Pass) -> work.Next:
 def _take(this: Pass, journal: Journal, snapshot: NodeSnapshot, step: Step) -> NodeSnapshot:
     if isinstance(step, Look):
         return guests.after_look(this, looks.look(this, journal, snapshot, step), step)
+    if isinstance(step, LookAtWorkloads):
+        return looks.with_workloads(this, snapshot, step.names)
     # A write takes time, so what must be checked at the last moment is checked again after it.
     snapshot = replace(snapshot, policies_are_fresh=False)
     match step:
@@ -50,8 +63,12 @@ def _take(this: Pass, journal: Journal, snapshot: NodeSnapshot, step: Step) -> N
             return acts.write(this, journal, snapshot, step)
         case Evict():
             return evicting.evict(this, journal, snapshot, step)
-        case Restart():
-            return acts.restart(this, journal, snapshot, step)
+        case Withdraw():
+            assert snapshot.node is not None, "this step needs the Node"
+            withdrawing.withdraw(this, snapshot.node, step)
+            # What we have read of these pods no longer holds, so nothing is evicted in this pass.
+            again_at = this.now() + withdrawing.SETTLING_TIME
+            return replace(snapshot, leftovers=Leftovers(), has_evicted=True, evict_again_at=again_at)
         case CallProvider():
             return acts.call_provider(this, journal, snapshot, step)
         case RemoveNode():

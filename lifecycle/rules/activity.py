@@ -9,18 +9,20 @@ from lifecycle.model.marks import OperationMark, read_marks
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import Kind, Want
 from lifecycle.model.text import stamp
-from lifecycle.rules.gates import NO_PROVIDER, closed_gate
+from lifecycle.rules.gates import NO_PROVIDER, closed_gate, provider_of
 from lifecycle.rules.hooks import hook_wait
-from lifecycle.rules.preflight import provider_of
 
 
 def activity_of(node: Node, groups: Iterable[Group], fleet: Fleet, now: datetime) -> str:
     """The empty string if nothing is under way."""
     if (operation := read_marks(node).operation) is None:
-        return "waiting for its turn to be terminated" if names.TERMINATE in node.annotations else ""
+        in_line = "waiting for its turn to be terminated" if names.TERMINATE in node.annotations else ""
+        return node.annotations.get(names.WAITING, in_line)
     group = next((group for group in groups if group.name == operation.group), None)
     if halt := next((halt for halt in (group.halts if group else ()) if halt.operation == operation.id), None):
         return f"halted: {halt.cause}. `nodelife retry {node.name}` goes on"
+    if waiting := node.annotations.get(names.WAITING):
+        return waiting
     if operation.kind is Kind.SURGE:
         return "adding a machine to stand in for it"
     if operation.acted_at:
@@ -29,7 +31,9 @@ def activity_of(node: Node, groups: Iterable[Group], fleet: Fleet, now: datetime
     if node.status.status_of(names.DRAINED) == "True" and operation.kind in (Kind.UPDATE, Kind.TERMINATE):
         return _before_the_provider(node, operation, group, fleet, now)
     drain = node.status.condition(names.DRAIN_IN_PROGRESS)
-    return drain.message if drain and names.PROGRESS in node.annotations else "cordoned"
+    if drain and names.PROGRESS in node.annotations:
+        return drain.message
+    return "cordoned" if node.spec.unschedulable else "put back"
 
 
 def _before_the_provider(node: Node, operation: OperationMark, group: Group | None, fleet: Fleet, now: datetime) -> str:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from lifecycle.model import names
 from lifecycle.model.marks import DrainState, Progress, as_annotation
 from lifecycle.model.objects import Condition, HasConditions, Node
-from lifecycle.model.operation import Kind, Operation, Phase
+from lifecycle.model.operation import Kind, Operation
 from lifecycle.model.text import stamp
 from lifecycle.rules.ownership import without_none
 from lifecycle.rules.standing import Standing
@@ -92,7 +92,7 @@ def of_release(node: Node) -> Wanted:
 def of_termination(standing: Standing, operation: Operation | None) -> Wanted:
     node = standing.node
     is_in_termination = operation is not None and operation.kind is Kind.TERMINATE
-    if operation and is_in_termination and operation.phase is Phase.SETTLING:
+    if operation and is_in_termination and operation.is_back:
         return {names.TERMINATING: condition(names.TERMINATING, False, "Replaced", "A new machine runs this node")}
     if node.is_terminating or not (is_in_termination or (node.is_deleting and standing.group)):
         return {}

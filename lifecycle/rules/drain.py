@@ -1,5 +1,6 @@
 """One look at a drain: what to evict now, and how each request stands."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from msgspec import Struct
@@ -12,13 +13,13 @@ from lifecycle.model.objects import Node
 from lifecycle.model.operation import Clock, Cost, DrainMemory, Health, Kind, Operation, Refused, Wait
 from lifecycle.model.policy import OnTimeout
 from lifecycle.model.snapshot import NodeSnapshot
-from lifecycle.model.steps import Evict, Look, Removal, Restart, Step, either, soonest
+from lifecycle.model.steps import Look, LookAtWorkloads, Removal, Step, Withdraw, either, soonest
 from lifecycle.model.text import count, duration, some, stamp
-from lifecycle.model.workloads import Contents, Pod
+from lifecycle.model.workloads import Contents, Leftovers, Pod
 from lifecycle.rules import evictions
-from lifecycle.rules.fates import Fate, Treatment, budgets_of, fate_of, stop_waiting_at
+from lifecycle.rules.fates import Fate, Treatment, budgets_of, fates_of, stop_waiting_at
 from lifecycle.rules.hooks import hook_wait
-from lifecycle.rules.pod_surge import deployment_to_restart
+from lifecycle.rules.pacing import REPLACEMENT_FAILED, Pacing
 from lifecycle.rules.turns import wait_for_turn
 from lifecycle.rules.verdicts import Request, Verdict, summary
 
@@ -41,9 +42,16 @@ def assess(snapshot: NodeSnapshot, node: Node, operation: Operation, requests: l
     return _Assessment(snapshot, node, operation, snapshot.contents, requests).result()
 
 
-class _Assessment:
-    """Gathers what the requests ask for, so that a pod is asked for once and a budget's room is counted once."""
+def _came_before_the_cordon(fates: Iterable[Fate]) -> bool:
+    """A pod that came later, such as a hook's, was sent for the maintenance, and would come again with the next try."""
+    return any(not fate.pod.ignores_cordon for fate in fates)
 
+
+def _finalizers(pod: Pod) -> str:
+    return f"finalizer {some(pod.metadata.finalizers)}"
+
+
+class _Assessment:
     def __init__(
         self, snapshot: NodeSnapshot, node: Node, operation: Operation, contents: Contents, requests: list[Request]
     ) -> None:
@@ -51,22 +59,24 @@ class _Assessment:
         self.requests, self.now, self.memory = requests, snapshot.now, operation.drain
         self.clocks = {request.id: clock for request in requests if (clock := self.memory.clocks.get(request.id))}
         self.fates = {
-            request.id: [fate_of(pod, request.options, contents, self.memory, self.now) for pod in contents.pods]
+            request.id: fates_of(node, request.options, contents, self.memory, self.now)
             for request in requests
             if request.options
         }
-        self.room = {budget.key: budget.room for budget in contents.budgets}
+        self.pacing = Pacing(snapshot, node, operation, contents)
         self.claims = set(self.memory.claims)
         self.volumes_deadline = self.memory.volumes_deadline
-        self.removals: dict[str, Removal] = {}
+        self.look_first: Step | None = None  # no verdict holds without it
         self.other_steps: list[Step] = []
         self.awaited: dict[str, Pod] = {}
-        self.queued_on: dict[str, str] = {}  # by pod UID
+        self.kept_detached: set[str] = set()  # by UID
         topics = frozenset({work.pods_on(node.name), work.hypervisor(node.name)})
         self.wakes = [work.Next(snapshot.evict_again_at, topics)]
 
     def result(self) -> Drain:
-        verdicts = tuple(map(self._verdict, self.requests))
+        verdicts, pacing = tuple(map(self._verdict, self.requests)), self.pacing
+        if look := LookAtWorkloads(frozenset(pacing.unread)) if pacing.unread else self.look_first:
+            return Drain(self.memory, step=look)
         present = {pod.uid for pod in self.contents.pods}
         memory = replace(
             self.memory,
@@ -76,21 +86,30 @@ class _Assessment:
             claims=frozenset(self.claims),
             daemon_sets=self.contents.live_daemon_sets,
             volumes_deadline=self.volumes_deadline,
-            queued_on=tuple(sorted(self.queued_on.values())),
+            queued_on=tuple(sorted(pacing.queued_on.values())),
             total=max(self.memory.total, *(verdict.left for verdict in verdicts)),
             costs=self._costs(),
+            detach_refusals=pacing.detach_refusals,
+            awaited_since=pacing.awaited_since,
         )
-        if self.snapshot.has_evicted and any(removal.delete for removal in self.removals.values()):
+        if self.snapshot.has_evicted and any(removal.delete for removal in pacing.removals.values()):
             self.wakes.append(work.Next(self.now))  # no event follows the refusal that has just justified force
-        return Drain(memory, verdicts, self._step(memory), either(*self.wakes))
+        return Drain(memory, verdicts, self._step(memory), either(*self.wakes, *pacing.wakes))
 
     def _step(self, memory: DrainMemory) -> Step | None:
         if self.other_steps:
             return self.other_steps[0]
-        throttled = [refusal for refusal in memory.refusals.values() if refusal.kind is Refused.THROTTLED]
-        if not self.removals or self.snapshot.has_evicted or any(self.now < one.retry_at for one in throttled):
+        if self.snapshot.has_evicted:
             return None
-        return Evict(tuple(self.removals.values()), one_at_a_time=bool(throttled))
+        kept = (self.kept_detached - self.pacing.given_up_on) | self.pacing.leaving
+        if unwanted := [
+            pod for pod in self.contents.pods if pod.is_detached and not pod.is_deleting and pod.uid not in kept
+        ]:
+            return Withdraw(Leftovers(tuple(unwanted)), self.operation.actor, self.operation.id)
+        throttled = [refusal for refusal in memory.refusals.values() if refusal.kind is Refused.THROTTLED]
+        if any(self.now < one.retry_at for one in throttled):
+            return None
+        return self.pacing.step(one_at_a_time=bool(throttled))
 
     def _wake_at(self, at: datetime | None) -> None:
         if at and at > self.now:
@@ -125,10 +144,10 @@ class _Assessment:
             if options.batch or not (has_begun or options.on_timeout is OnTimeout.ABORT):
                 del self.clocks[request.id]
             wait = summary(f"Not evicting while {count(len(blocked), 'pod')} would be lost", notes)
-            return Verdict(request, DrainState.BLOCKED, wait, len(pending))
+            return Verdict(request, DrainState.BLOCKED, wait, len(pending), is_futile=_came_before_the_cordon(blocked))
         for fate in fates:
             if fate.treatment is Treatment.CLEAR:
-                self.removals[fate.pod.uid] = Removal(fate.pod, request.actor, delete=options.disable_eviction)
+                self.pacing.removals[fate.pod.uid] = Removal(fate.pod, request.actor, delete=options.disable_eviction)
         return self._evicting(request, options, clock, pending) if pending else self._emptied(request, options, fates)
 
     def _has_aborted(self, request: Request) -> bool:
@@ -160,10 +179,13 @@ class _Assessment:
     def _evicting(self, request: Request, options: DrainOptions, clock: Clock, pending: list[Fate]) -> Verdict:
         is_late = clock.deadline is not None and clock.deadline <= self.now
         forced_since = clock.deadline if is_late and options.on_timeout is OnTimeout.FORCE else None
-        asker = evictions.Asker(request.actor, options, forced_since)
+        asker = evictions.Asker(request.actor, options, clock.started_at, clock.deadline, forced_since)
         holding_back = [fate for fate in pending if not self._will_not_stop(fate, options, clock)]
         wave = min((fate.order for fate in holding_back), default=0)
-        notes = [(fate.pod, self._handle(fate, wave, asker)) for fate in pending]
+        # A detached pod's replacement has begun, so room does more good when it is spent on the others.
+        in_turn = sorted(pending, key=lambda fate: fate.pod.is_detached)
+        notes = [(fate.pod, self._handle(fate, wave, asker)) for fate in in_turn]
+        self.kept_detached.update(fate.pod.uid for fate in pending if fate.may_surge)
         self.volumes_deadline = None
         left = f"{count(len(pending), 'pod')} left"
         overdue_at = STOP_MARGIN + max(self._due_by(fate.pod, options, clock) for fate in pending)
@@ -173,11 +195,19 @@ class _Assessment:
             trouble = "is silent" if self.node.is_silent else "cannot stop them"
             wait = summary(f"The kubelet {trouble}, so these pods may still be running: {left}", notes)
             unreachable = Wait(DrainState.UNREACHABLE, wait.message, bool(holding_back))
-            return Verdict(request, DrainState.UNREACHABLE, unreachable, len(pending), not holding_back)
+            is_given_up = not holding_back
+            return Verdict(request, DrainState.UNREACHABLE, unreachable, len(pending), is_given_up, is_given_up)
         wait = summary(f"Past its timeout of {options.timeout}, with {left}" if is_late else left, notes)
+        if any(note.reason == REPLACEMENT_FAILED for _, note in notes):
+            failed = Wait(REPLACEMENT_FAILED, wait.message, True)
+            return Verdict(request, DrainState.BLOCKED, failed, len(pending), is_futile=True)
         if is_late and (not forced_since or overdue_at <= self.now):
             wait = Wait("DeadlinePassed", wait.message, True)
-        return Verdict(request, DrainState.DRAINING, wait, len(pending))
+        # Pods serve until they stop. Only where the user accepts downtime is that not waited for.
+        is_vacated = options.allow_downtime and all(fate.treatment is Treatment.LEAVING for fate in pending)
+        is_vacated = is_vacated and request.is_for_all_pods
+        is_futile = _came_before_the_cordon(fate for fate in pending if fate.treatment is Treatment.WAIT)
+        return Verdict(request, DrainState.DRAINING, wait, len(pending), is_vacated=is_vacated, is_futile=is_futile)
 
     def _will_not_stop(self, fate: Fate, options: DrainOptions, clock: Clock) -> bool:
         """Waiting for such a pod would keep later waves from ever beginning, and a broken machine from being ended."""
@@ -201,39 +231,26 @@ class _Assessment:
         self.claims.update(pod.claims)
         if fate.treatment is Treatment.LEAVING:
             self._wake_at(stop_waiting_at(pod, asker.options))
-            return Wait("PodsTerminating", fate.why)
+            return self._leaving(pod)
         if fate.treatment is Treatment.WAIT:
             return Wait("WaitCompleted", fate.why)
         if fate.order > wave:
             return Wait("LaterWave", "next, once the pods before them have gone")
-        if pod.uid in self.removals:
-            return evictions.EVICTING
-        if asker.options.surge and not asker.forced_since and (wait := self._surge(pod, asker)):
-            return wait
-        budgets = budgets_of(pod, self.contents)
-        # After a round of evictions, the room that we read is spent.
-        room = self.room[budgets[0].key] if budgets and not self.snapshot.has_evicted else 0
-        choice = evictions.choose(pod, budgets, room, self.memory.refusals.get(pod.uid), asker, self.now)
-        self.wakes.append(work.Next(choice.again_at, frozenset(work.budget(budget.key) for budget in budgets)))
-        if choice.queued_on:
-            self.queued_on[pod.uid] = choice.queued_on
-        if choice.removal:
-            self.removals[pod.uid] = choice.removal
-            if choice.removal.spends_budget:
-                self.room[budgets[0].key] -= 1
-        return choice.wait
+        return self.pacing.handle(fate, asker)
 
-    def _surge(self, pod: Pod, asker: evictions.Asker) -> Wait | None:
-        if (deployment := deployment_to_restart(pod, self.contents)) is None:
-            return None
-        # The same stamp for the whole operation, so the restart happens once however often it is asked for.
-        at = stamp(self.operation.started_at)
-        latest = deployment.spec.template.metadata.annotations.get(names.RESTARTED_AT)
-        if latest != at and latest == pod.annotations.get(names.RESTARTED_AT):  # else one is replacing it already
-            self.other_steps.append(Restart(deployment, at, asker.actor))
-        return Wait("Surge", "waiting for the replacement that was started first to be Ready")
+    def _leaving(self, pod: Pod) -> Wait:
+        held = f", and held by {_finalizers(pod)}" if pod.metadata.finalizers else ""
+        overdue_at = STOP_MARGIN + (pod.metadata.deletion_timestamp or self.now)
+        if self.now < overdue_at:
+            self._wake_at(overdue_at)
+            return Wait("PodsTerminating", f"shutting down{held}")
+        if held:
+            return Wait("Finalizer", f"past its grace period{held}; see why its controller does not remove that", True)
+        return Wait("PodsOverdue", "past its grace period, and the kubelet has not reported that it stopped")
 
     def _emptied(self, request: Request, options: DrainOptions, fates: list[Fate]) -> Verdict:
+        served = self._served_only_here() if request.is_for_all_pods else ()
+        is_vacated = request.is_for_all_pods and not served
         in_use = {claim for fate in fates if not fate.pod.is_finished for claim in fate.pod.claims}
         attached = self._attached_claims(options) - in_use if self.claims - in_use else set()
         if attached and self.volumes_deadline and self.now < self.volumes_deadline:
@@ -241,14 +258,31 @@ class _Assessment:
             wait = Wait(
                 "VolumeDetach", f"Waiting until {stamp(self.volumes_deadline)} for volumes to detach: {some(attached)}"
             )
-            return Verdict(request, DrainState.DRAINING, wait)
+            return Verdict(request, DrainState.DRAINING, wait, is_vacated=is_vacated)
         headline = "All pods have left" if request.is_for_all_pods else "The selected pods have left; others remain"
         if attached:
             headline += f"\n* Volumes still attached after {options.volume_detach_timeout}: {some(attached)}"
-        returned = (
+        if served:
+            headline += f"\n* It stays in the load balancers, as no node in service has a pod of {some(served)}"
+        notes = [
             (fate.pod, Wait("", f"left, as it {fate.why}")) for fate in fates if fate.treatment is Treatment.RETURNED
-        )
-        return Verdict(request, DrainState.DRAINED, summary(headline, returned))
+        ]
+        stopped = (fate.pod for fate in fates if fate.pod.is_finished and fate.pod.is_deleting)
+        notes += [
+            (pod, Wait("", f"stopped, and held by {_finalizers(pod)}")) for pod in stopped if pod.metadata.finalizers
+        ]
+        return Verdict(request, DrainState.DRAINED, summary(headline, notes), is_vacated=is_vacated)
+
+    def _served_only_here(self) -> tuple[str, ...]:
+        """Pods that stay, such as an ingress DaemonSet's, go on serving unless the machine is to go down."""
+        operation = self.operation
+        goes_down = operation.kind in (Kind.UPDATE, Kind.TERMINATE) or self.node.is_silent
+        if goes_down or operation.leaves_load_balancers or not any(pod.is_serving for pod in self.contents.pods):
+            return ()
+        if self.snapshot.load_balancers is None:
+            self.look_first = Look.LOAD_BALANCERS
+            return ()
+        return self.snapshot.load_balancers.served_only_here
 
     def _attached_claims(self, options: DrainOptions) -> set[str]:
         if self.node.is_silent:  # only a kubelet can unmount

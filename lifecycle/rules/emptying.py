@@ -8,16 +8,17 @@ from lifecycle.model import names, work
 from lifecycle.model.holds import options_from
 from lifecycle.model.marks import DrainState, OperationMark
 from lifecycle.model.objects import Node
-from lifecycle.model.operation import Kind, Operation, Phase, Target
+from lifecycle.model.operation import Kind, Operation, Phase, Target, Wait
 from lifecycle.model.policy import DrainPolicy, OnTimeout, Rollout
 from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.steps import Look, Move, WriteNode, soonest
-from lifecycle.model.text import duration
-from lifecycle.rules import hooks
-from lifecycle.rules.gates import NO_PROVIDER, closed_gate, control_plane_wait
+from lifecycle.model.text import duration, stamp
+from lifecycle.rules import hooks, local_volumes
+from lifecycle.rules.gates import NO_PROVIDER, closed_gate, control_plane_wait, provider_of
 from lifecycle.rules.ownership import granted
+from lifecycle.rules.pacing import REPLACEMENT_FAILED
 from lifecycle.rules.phases import enter, halt, wait_for
-from lifecycle.rules.preflight import provider_of
+from lifecycle.rules.recovery import put_back
 from lifecycle.rules.standing import Standing
 from lifecycle.rules.triggers import holder_actor, mark_of, want_of
 from lifecycle.rules.verdicts import OWN_REQUEST, Request, Verdict, most_pressing
@@ -38,7 +39,8 @@ def drain_requests(standing: Standing, operation: Operation) -> list[Request]:
     is_asking = operation.phase is Phase.ACTING and not has_rebooted(standing.node, operation)
     if operation.kind in (Kind.DRAIN, Kind.SURGE) or not (operation.phase in PHASES[1:] or is_asking):
         return requests
-    policy = standing.group.spec.drain if standing.group else DrainPolicy()
+    spec = standing.group.spec if standing.group else None
+    policy = replace(spec.drain, replacement_timeout=spec.replacement_timeout) if spec else DrainPolicy()
     if operation.kind is Kind.PRESERVE:
         policy = replace(policy, on_timeout=OnTimeout.WAIT)
     return [*requests, Request(OWN_REQUEST, operation.id, operation.actor, options_from(policy))]
@@ -72,6 +74,9 @@ def advance(snapshot: NodeSnapshot, standing: Standing, operation: Operation, ve
     verdict = own_verdict(verdicts) or most_pressing(verdicts)
     is_hooked_still = verdict.wait.reason == hooks.REASONS[names.PRE_DRAIN_HOOK]
     phase = Phase.DRAINED if is_emptied(operation, verdict) else Phase.PRE_DRAIN if is_hooked_still else Phase.DRAINING
+    if operation.kind is Kind.UPDATE and verdict.is_futile:
+        # Pods that block are found again by each look at the node. A replacement can be judged only by trying.
+        return put_back(operation, verdict.wait.message, now, needs_retry=verdict.wait.reason == REPLACEMENT_FAILED)
     if phase is not operation.phase:
         return enter(_timed(operation, now) if phase is Phase.DRAINED else operation, phase, now)
     if verdict.state is DrainState.TIMED_OUT and operation.kind is not Kind.DRAIN:
@@ -95,6 +100,8 @@ def _timed(operation: Operation, now: datetime) -> Operation:
 def _approach_the_mark(snapshot: NodeSnapshot, standing: Standing, operation: Operation) -> Move:
     now, node, group = snapshot.now, standing.node, standing.group
     is_surge = operation.kind is Kind.SURGE
+    if not is_surge and operation.left_load_balancers_at is None:
+        operation = replace(operation, left_load_balancers_at=now)
     if not is_surge and (wait := hooks.hook_wait(node, names.PRE_ACTION_HOOK)):
         return wait_for(operation, wait, now)
     provider = provider_of(group, want_of(operation))
@@ -104,6 +111,8 @@ def _approach_the_mark(snapshot: NodeSnapshot, standing: Standing, operation: Op
         return wait_for(operation, NO_PROVIDER, now, work.POLICIES)
     if gate := closed_gate(want_of(operation), group, snapshot.fleet, now):
         return wait_for(operation, gate.wait, now, work.POLICIES, until=gate.opens_at)
+    if delay := _load_balancer_delay(snapshot, standing, operation):
+        return delay
     if not snapshot.policies_are_fresh:
         return Move(operation, Look.POLICIES)
     if node.is_control_plane:
@@ -111,9 +120,31 @@ def _approach_the_mark(snapshot: NodeSnapshot, standing: Standing, operation: Op
         ends_machine = operation.kind is Kind.TERMINATE or provider.updates_by_replacing
         if wait := control_plane_wait(others, ends_machine=ends_machine):
             return wait_for(operation, wait, now, work.SLOTS)
-    if not snapshot.is_confirmed and not is_surge:
-        return Move(operation, Look.CONFIRMATION)
+    if group and local_volumes.are_at_stake(node, group, want := want_of(operation)):
+        if snapshot.local_volumes is None:
+            return Move(operation, Look.LOCAL_VOLUMES)
+        if loss := local_volumes.loss_of(snapshot.local_volumes, group, want):
+            if operation.kind is Kind.UPDATE:
+                return put_back(operation, loss.message, now, needs_retry=False)
+            return wait_for(operation, loss, now, work.POLICIES)
+    if snapshot.contents is None or not (snapshot.is_confirmed or is_surge):
+        return Move(operation, Look.CONTENTS if is_surge else Look.CONFIRMATION)
     return Move(operation, WriteNode(granted(node, wishes_for(snapshot, standing, operation, acts_now=True))))
+
+
+def _load_balancer_delay(snapshot: NodeSnapshot, standing: Standing, operation: Operation) -> Move | None:
+    """A cloud takes a while to stop sending connections to a node that has left its load balancers."""
+    if operation.left_load_balancers_at is None or standing.group is None or standing.node.is_silent:
+        return None
+    until = operation.left_load_balancers_at + duration(standing.group.spec.drain.load_balancer_delay)
+    if until <= snapshot.now:
+        return None
+    if snapshot.load_balancers is None:
+        return Move(operation, Look.LOAD_BALANCERS)
+    wait = Wait("LoadBalancers", f"Waiting until {stamp(until)} for load balancers to let go of it (loadBalancerDelay)")
+    return (
+        wait_for(operation, wait, snapshot.now, work.POLICIES, until=until) if snapshot.load_balancers.exist else None
+    )
 
 
 def _pass_the_mark(
@@ -124,6 +155,8 @@ def _pass_the_mark(
         operation,
         causes=tuple(dict.fromkeys((*operation.causes, names.NEEDS_UPDATE))) if is_nominated else operation.causes,
         acted_at=acted_at,
+        before=mark.before,
+        drain=replace(operation.drain, ready_before=mark.before.ready) if mark.before else operation.drain,
         return_by=snapshot.now + duration(rollout_of(snapshot, operation).return_timeout),
         target=target_of(standing.node, mark.boot_id),
     )

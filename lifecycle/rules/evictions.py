@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from lifecycle.model.audit import Action, Actor, Transition
 from lifecycle.model.holds import DrainOptions
 from lifecycle.model.operation import DrainMemory, Refusal, Refused, Wait
-from lifecycle.model.steps import Removal, Removed
+from lifecycle.model.steps import DetachAnswer, Removal, Removed
 from lifecycle.model.text import some
 from lifecycle.model.work import NODE
 from lifecycle.model.workloads import Budget, Pod
@@ -20,7 +20,16 @@ PROBE_INTERVAL = timedelta(minutes=5)
 _ABOUT_BUDGETS = (Refused.BUDGET, Refused.STALE_BUDGET, Refused.OVERLAP)
 _MAY_BE_FORCED = (Refused.BUDGET, Refused.OVERLAP, Refused.DENIED)
 
+_OUTCOMES = {
+    Action.EVICT: "Evicted",
+    Action.DELETE_POD: "Deleted",
+    Action.DETACH: "Detached",
+    Action.REATTACH: "Reattached",
+}
+_BUILT_IN = ("v1", "apps/v1", "batch/v1")
+
 EVICTING = Wait("Evicting", "being evicted")
+NEVER_ALLOWS = "BudgetNeverAllows"
 
 
 class Choice(Struct, frozen=True):
@@ -33,6 +42,8 @@ class Choice(Struct, frozen=True):
 class Asker(Struct, frozen=True):
     actor: Actor
     options: DrainOptions
+    started_at: datetime
+    deadline: datetime | None = None
     forced_since: datetime | None = None
 
 
@@ -84,9 +95,7 @@ def no_room(pod: Pod, budget: Budget) -> Wait:
         return Wait(Refused.STALE_BUDGET, f"waiting for the controller manager to catch up with budget {budget.key}")
     if budget.never_allows:
         remedy = "waiting alone will not help; relax the budget or add a replica"
-        return Wait(
-            "BudgetNeverAllows", f"budget {budget.key} allows no disruption with every pod healthy, so {remedy}", True
-        )
+        return Wait(NEVER_ALLOWS, f"budget {budget.key} allows no disruption with every pod healthy, so {remedy}", True)
     if not pod.is_ready:
         return Wait(
             "WorkloadUnhealthy",
@@ -94,6 +103,15 @@ def no_room(pod: Pod, budget: Budget) -> Wait:
             f"needed); fix it, or set unhealthyPodEvictionPolicy: AlwaysAllow on budget {budget.key}",
         )
     return Wait(Refused.BUDGET, f"waiting for room in budget {budget.key}, which comes when a replacement is Ready")
+
+
+def operator_wait(pod: Pod, budget: Budget) -> Wait | None:
+    """What to say of a budget that allows nothing, if an operator looks after it or its pod."""
+    custom = (owner for owner in pod.metadata.owner_references if owner.api_version not in _BUILT_IN)
+    if (owner := next(iter((*budget.metadata.owner_references, *custom)), None)) is None:
+        return None
+    operator = f"the operator of {owner.kind} {owner.name}"
+    return Wait("Operator", f"budget {budget.key} allows no disruption until {operator} opens it or moves the pod")
 
 
 def _refused(refusal: Refusal, pod: Pod, budgets: tuple[Budget, ...]) -> Wait:
@@ -133,16 +151,39 @@ def remember(memory: DrainMemory, answers: Iterable[Removed], pods: Iterable[Pod
     return replace(memory, evicted=frozenset(evicted), refusals=refusals, first_generation=generations)
 
 
+def remember_detachments(memory: DrainMemory, answers: Iterable[DetachAnswer], now: datetime) -> DrainMemory:
+    refusals = dict(memory.detach_refusals)
+    for answer in answers:
+        name = answer.detachment.workload.name
+        if answer.is_accepted:
+            refusals.pop(name, None)
+        elif answer.refused:
+            attempts = earlier.attempts + 1 if (earlier := memory.detach_refusals.get(name)) else 1
+            message = f"the API server refuses to detach it for a replacement ({answer.message[:500]})"
+            refusals[name] = Refusal(
+                answer.refused, message, now, now + timedelta(seconds=_backoff(attempts)), attempts
+            )
+    return replace(memory, detach_refusals=refusals)
+
+
+def _backoff(attempts: int) -> int:
+    return min(1 << min(attempts - 1, 10), LONGEST_BACKOFF)
+
+
 def _refusal(answer: Removed, kind: Refused, earlier: Refusal | None, now: datetime) -> Refusal:
     attempts = earlier.attempts + 1 if earlier else 1
     budgets = answer.removal.budgets
     # A budget that we know of tells us when it changes, so there is no need to keep asking.
-    seconds = LONGEST_BACKOFF if kind is Refused.BUDGET and budgets else min(2 ** (attempts - 1), LONGEST_BACKOFF)
+    seconds = LONGEST_BACKOFF if kind is Refused.BUDGET and budgets else _backoff(attempts)
     retry_at = now + timedelta(seconds=max(seconds, answer.retry_after or 0))
     return Refusal(kind, answer.message[:500], now, retry_at, attempts, _versions(budgets), answer.removal.delete)
 
 
 def pod_row(pod: Pod, node_uid: str, action: Action, actor: Actor, **detail: str) -> Transition:
+    dedupe = f"{action}:{pod.uid}"
+    if action in (Action.DETACH, Action.REATTACH):  # these can happen to a pod more than once
+        detail["resource_version"] = pod.metadata.resource_version
+        dedupe += f":{pod.metadata.resource_version}"
     return Transition(
         NODE,
         pod.spec.node_name,
@@ -150,7 +191,7 @@ def pod_row(pod: Pod, node_uid: str, action: Action, actor: Actor, **detail: str
         action,
         actor,
         pod.status.phase,
-        "Evicted" if action is Action.EVICT else "Deleted",
+        _OUTCOMES[action],
         detail={"pod": pod.key, "pod_uid": pod.uid, "workload": pod.workload, **detail},
-        dedupe=f"{action}:{pod.uid}",
+        dedupe=dedupe,
     )

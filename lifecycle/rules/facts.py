@@ -14,6 +14,7 @@ from lifecycle.model.objects import Node
 from lifecycle.model.view import Facts, NodeView, Place
 
 _RECORDED_ANNOTATIONS = (names.NEEDS_UPDATE, names.PRESERVE, names.AUTOSCALER_SHIELD)
+_REPORTS = (names.PROGRESS, names.WAITING, names.SKIPPED)  # what they say has rows of its own
 _VERSION_FIELDS = {"kubelet": "kubeletVersion", "kernel": "kernelVersion", "os": "osImage"}
 MARKS_FACT = f"annotation/{names.MARKS}"
 
@@ -40,7 +41,7 @@ def facts_of(node: Node) -> dict[str, str]:
     if names.LOAD_BALANCER_EXCLUSION in node.labels:
         facts[f"label/{names.LOAD_BALANCER_EXCLUSION}"] = node.labels[names.LOAD_BALANCER_EXCLUSION]
     for key, value in node.annotations.items():
-        if (is_ours(key) or key in _RECORDED_ANNOTATIONS) and key != names.PROGRESS:
+        if (is_ours(key) or key in _RECORDED_ANNOTATIONS) and key not in _REPORTS:
             facts[f"annotation/{key}"] = value
     # Postgres cannot store NUL, and what is stored must compare equal to what is seen.
     return {key.replace("\0", "\ufffd"): value.replace("\0", "\ufffd") for key, value in facts.items()}

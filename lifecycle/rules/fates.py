@@ -1,19 +1,23 @@
 """What a drain does with each pod. `nodelife plan` and the drain itself both ask here."""
 
+from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lifecycle.model import names
 from lifecycle.model.holds import DrainOptions
+from lifecycle.model.objects import Node
 from lifecycle.model.operation import DrainMemory
 from lifecycle.model.policy import Behavior, DrainRule
-from lifecycle.model.text import choice
+from lifecycle.model.text import choice, duration
 from lifecycle.model.workloads import Budget, Contents, Pod
 
 SYSTEM_CRITICAL_ORDER = 2**31
-NODELIFE_ORDER = 2**31 + 1
+NODELIFE_ORDER = 2**32
+_NO_RULE = DrainRule()
 
 
 class Treatment(StrEnum):
@@ -26,11 +30,34 @@ class Treatment(StrEnum):
     RETURNED = "Returned"
 
 
+class Permission(StrEnum):
+    """Each is a field of a request and of a rule."""
+
+    FORCE = "force"
+    DELETE_EMPTY_DIR_DATA = "delete_empty_dir_data"
+    IGNORE_DO_NOT_DISRUPT = "ignore_do_not_disrupt"
+
+
+_WHY_NOT = {
+    Permission.FORCE: "no controller would recreate it; allow that with --force (force: true)",
+    Permission.DELETE_EMPTY_DIR_DATA: (
+        "its emptyDir data would be lost; allow that with --delete-emptydir-data (deleteEmptyDirData)"
+    ),
+    Permission.IGNORE_DO_NOT_DISRUPT: (
+        'it is marked do-not-disrupt or safe-to-evict: "false"; let it finish, or evict it with '
+        "--ignore-do-not-disrupt (ignoreDoNotDisrupt)"
+    ),
+}
+
+
 class Fate(Struct, frozen=True):
     pod: Pod
     treatment: Treatment
     why: str = ""
     order: int = 0
+    needs: tuple[Permission, ...] = ()  # what would unblock it
+    allows_downtime: bool = False
+    may_surge: bool = False
 
     @property
     def is_pending(self) -> bool:
@@ -38,8 +65,24 @@ class Fate(Struct, frozen=True):
         return self.treatment in (Treatment.EVICT, Treatment.LEAVING, Treatment.WAIT, Treatment.BLOCK)
 
 
-def fate_of(pod: Pod, options: DrainOptions, contents: Contents, memory: DrainMemory, now: datetime) -> Fate:
-    rule = _rule_for(pod, options, contents)
+def fates_of(node: Node, options: DrainOptions, contents: Contents, memory: DrainMemory, now: datetime) -> list[Fate]:
+    fates = {pod.uid: _fate_of(pod, node, options, contents, memory, now) for pod in contents.pods}
+    return [
+        replace(fate, order=order) if (order := _order(fate, fates)) != fate.order else fate for fate in fates.values()
+    ]
+
+
+def _order(fate: Fate, fates: Mapping[str, Fate], seen: frozenset[str] = frozenset()) -> int:
+    """A pod that another owns, such as a virtual machine's hot-plugged disk, goes after its owner."""
+    owners = [fates[one.uid] for one in fate.pod.metadata.owner_references if one.uid in fates and one.uid not in seen]
+    after = (_order(owner, fates, seen | {one.pod.uid for one in owners}) + 1 for owner in owners if owner.is_pending)
+    return max([fate.order, *after]) if owners else fate.order
+
+
+def _fate_of(
+    pod: Pod, node: Node, options: DrainOptions, contents: Contents, memory: DrainMemory, now: datetime
+) -> Fate:
+    rule = rule_for(pod, options, contents)
     behavior = rule.behavior if rule.behavior is Behavior.SKIP else _labelled_behavior(pod) or rule.behavior
     order = _default_order(pod) if rule.order is None else rule.order
     if why := _reason_to_stay(pod, options, contents, behavior):
@@ -52,13 +95,24 @@ def fate_of(pod: Pod, options: DrainOptions, contents: Contents, memory: DrainMe
         if (given_up_at := stop_waiting_at(pod, options)) and given_up_at <= now:
             return Fate(pod, Treatment.STAY, "terminating for longer than --skip-wait-for-delete-timeout")
         return Fate(pod, Treatment.LEAVING, "shutting down", order)
-    if behavior is Behavior.WAIT_COMPLETED:
+    if behavior is Behavior.WAIT_COMPLETED and not node.is_silent:  # no kubelet is there to see it finish
         return Fate(pod, Treatment.WAIT, "waiting for it to finish", order)
     if _has_returned(pod, memory):
         return Fate(pod, Treatment.RETURNED, "came back after its eviction, as it tolerates the cordon")
-    if why := _blocker(pod, options, rule, contents):
-        return Fate(pod, Treatment.BLOCK, why, order)
-    return Fate(pod, Treatment.EVICT, "", order)
+    needs = tuple(
+        permission
+        for permission in _permissions_needed(pod, node, now)
+        if not getattr(options, permission) and not getattr(rule, permission)
+    )
+    return Fate(
+        pod,
+        Treatment.BLOCK if needs else Treatment.EVICT,
+        ", and ".join(_WHY_NOT[permission] for permission in needs),
+        order,
+        needs,
+        allows_downtime=options.allow_downtime or options.disable_eviction or rule.allow_downtime,
+        may_surge=options.surge if rule.surge is None else rule.surge,
+    )
 
 
 def stop_waiting_at(pod: Pod, options: DrainOptions) -> datetime | None:
@@ -74,12 +128,12 @@ def budgets_of(pod: Pod, contents: Contents) -> tuple[Budget, ...]:
     return tuple(budget for budget in contents.budgets if budget.covers(pod))
 
 
-def _rule_for(pod: Pod, options: DrainOptions, contents: Contents) -> DrainRule:
+def rule_for(pod: Pod, options: DrainOptions, contents: Contents) -> DrainRule:
     namespace = contents.namespace_labels.get(pod.metadata.namespace, {})
     for rule in options.rules:
         if rule.pod_selector.matches(pod.labels) and rule.namespace_selector.matches(namespace):
             return rule
-    return DrainRule()
+    return _NO_RULE
 
 
 def _labelled_behavior(pod: Pod) -> Behavior | None:
@@ -116,16 +170,26 @@ def _has_returned(pod: Pod, memory: DrainMemory) -> bool:
     return first is not None and pod.uid not in first and pod.ignores_cordon
 
 
-def _blocker(pod: Pod, options: DrainOptions, rule: DrainRule, contents: Contents) -> str:
-    if pod.annotations.get(names.SAFE_TO_EVICT, "").strip().lower() == "true":
-        return ""
-    causes = []
-    is_unmanaged = pod.metadata.controller is None or daemon_set_of(pod) is not None
-    if is_unmanaged and not (options.force or rule.force):
-        causes.append("no controller would recreate it; allow that with --force (force: true)")
-    if _has_local_data(pod) and not (options.delete_empty_dir_data or rule.delete_empty_dir_data):
-        causes.append("its emptyDir data would be lost; allow that with --delete-emptydir-data (deleteEmptyDirData)")
-    return ", and ".join(causes)
+def _permissions_needed(pod: Pod, node: Node, now: datetime) -> Iterator[Permission]:
+    safe_to_evict = pod.annotations.get(names.SAFE_TO_EVICT, "").strip().lower()
+    if not node.is_silent and (safe_to_evict == "false" or _asks_not_to_be_disrupted(pod, now)):
+        yield Permission.IGNORE_DO_NOT_DISRUPT
+    if safe_to_evict == "true":
+        return
+    if pod.metadata.controller is None or daemon_set_of(pod) is not None:
+        yield Permission.FORCE
+    if _has_local_data(pod):
+        yield Permission.DELETE_EMPTY_DIR_DATA
+
+
+def _asks_not_to_be_disrupted(pod: Pod, now: datetime) -> bool:
+    """Karpenter also takes a duration, which counts from the pod's start."""
+    if not (value := pod.annotations.get(names.DO_NOT_DISRUPT, "").strip().lower()):
+        return False
+    try:
+        return now < (pod.status.start_time or now) + duration(value)
+    except ValueError:
+        return value == "true"
 
 
 def _has_local_data(pod: Pod) -> bool:

@@ -1,22 +1,30 @@
 """What a drain would do with a node's pods. It asks the rules that the drain itself asks."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from datetime import datetime
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lifecycle.model import names
+from lifecycle.model.controllers import REPLICA_SET, Workloads
 from lifecycle.model.holds import DrainOptions
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import DrainMemory
+from lifecycle.model.policy import DrainRule
+from lifecycle.model.selector import Selector
 from lifecycle.model.text import some
-from lifecycle.model.workloads import Budget, Contents, Pod
+from lifecycle.model.volumes import LocalVolume
+from lifecycle.model.workloads import Budget, Contents
 from lifecycle.rules import evictions
-from lifecycle.rules.fates import Fate, Treatment, budgets_of, fate_of
+from lifecycle.rules.dips import Dip, dips_of
+from lifecycle.rules.fates import Fate, Treatment, budgets_of, fates_of, rule_for
 from lifecycle.rules.hooks import hook_wait
-from lifecycle.rules.pod_surge import deployment_to_restart
 
 SURGE, DELETE = "Surge", "Delete"
+WAIT_COMPLETED = "WaitCompleted"
+_LABELS_OF_ONE_POD = ("-hash", "controller-uid", "pod-name", "-index", names.DETACHED)  # or of one revision or run
 
 
 class Finding(Struct, frozen=True):
@@ -34,14 +42,26 @@ class PodPlan(Struct, frozen=True):
     why: str
 
 
+class WorkloadPlan(Struct, frozen=True, rename="camel"):
+    workload: str
+    replicas: int
+    ready: int
+    moving: int
+    may_be_down: int
+    fewest_ready: int
+    why: str
+
+
 class NodePlan(Struct, frozen=True):
     node: str
     pods: tuple[PodPlan, ...]
     findings: tuple[Finding, ...]
+    workloads: tuple[WorkloadPlan, ...] = ()
+    rules: tuple[DrainRule, ...] = ()  # for `spec.drain.rules`, to allow what blocks
 
 
-def fates_on(contents: Contents, options: DrainOptions, now: datetime) -> list[Fate]:
-    return [fate_of(pod, options, contents, DrainMemory(), now) for pod in contents.pods]
+def fates_on(node: Node, contents: Contents, options: DrainOptions, now: datetime) -> list[Fate]:
+    return fates_of(node, options, contents, DrainMemory(), now)
 
 
 def budgets_asked(fate: Fate, options: DrainOptions, contents: Contents) -> tuple[Budget, ...]:
@@ -58,31 +78,82 @@ def blocker_of(fate: Fate, budgets: tuple[Budget, ...]) -> Finding | None:
     return None
 
 
-def forecast(node: Node, contents: Contents, options: DrainOptions, now: datetime) -> NodePlan:
-    fates = sorted(fates_on(contents, options, now), key=lambda fate: (not fate.is_pending, fate.order, fate.pod.key))
+def forecast(
+    node: Node,
+    fates: Iterable[Fate],
+    contents: Contents,
+    options: DrainOptions,
+    workloads: Workloads,
+    volumes: Iterable[LocalVolume] = (),
+) -> NodePlan:
+    fates = sorted(fates, key=lambda fate: (not fate.is_pending, fate.order, fate.pod.key))
     waves = sorted({fate.order for fate in fates if fate.is_pending})
+    dips = list(dips_of(node, fates, options, contents, workloads, volumes))
+    replaced = {pod.uid for dip in dips for pod in dip.replaced_first}
+    # Where a pod is replaced first, or the workload blocks, there is no more to say of its budget.
+    explained = {pod.uid for dip in dips if dip.replaced_first or dip.blocker for pod in dip.pods}
     pods, subjects = [], defaultdict(list)
     for fate in fates:
         pod, budgets = fate.pod, budgets_asked(fate, options, contents)
         what: str = fate.treatment
         if fate.treatment is Treatment.EVICT:
-            surges = options.surge and deployment_to_restart(pod, contents)
-            what = SURGE if surges else DELETE if options.disable_eviction else what
+            what = SURGE if pod.uid in replaced else DELETE if options.disable_eviction else what
         why = "its replacement starts first" if what == SURGE else "" if fate.treatment is Treatment.BLOCK else fate.why
         wave = waves.index(fate.order) + 1 if fate.is_pending else None
         pods.append(PodPlan(pod.key, what, wave, tuple(budget.key for budget in budgets), why))
-        found = [blocker_of(fate, budgets), *(_warnings(pod, budgets) if what in (Treatment.EVICT, DELETE) else ())]
-        for finding in filter(None, found):
+        warnings = _warnings(fate, () if pod.uid in explained else budgets)
+        for finding in filter(None, [blocker_of(fate, budgets), *warnings]):
             subjects[finding.reason, finding.message, finding.blocks].append(pod.key)
     findings = [Finding(some(keys, 10), *rest) for rest, keys in subjects.items()]
-    return NodePlan(node.name, tuple(pods), (*findings, *_node_warnings(node)))
+    findings += [*filter(None, map(finding_of, dips)), *_node_warnings(node)]
+    rules = [rule_to_allow(fate, options, contents, workloads) for fate in fates if fate.needs]
+    return NodePlan(node.name, tuple(pods), tuple(findings), tuple(map(_as_planned, dips)), distinct(rules))
 
 
-def _warnings(pod: Pod, budgets: tuple[Budget, ...]) -> list[Finding]:
-    found = []
+def finding_of(dip: Dip) -> Finding | None:
+    if dip.blocker:
+        return Finding(dip.workload.name, "WorkloadLimit", dip.blocker, True)
+    return None if dip.fewest_ready else Finding(dip.workload.name, "WorkloadDown", dip.why)
+
+
+def _as_planned(dip: Dip) -> WorkloadPlan:
+    workload = dip.workload
+    return WorkloadPlan(
+        workload.name, workload.replicas, len(workload.serving), len(dip.pods), dip.room, dip.fewest_ready, dip.why
+    )
+
+
+def rule_to_allow(fate: Fate, options: DrainOptions, contents: Contents, workloads: Workloads) -> DrainRule:
+    """Only the first rule that matches a pod applies, so this keeps what its present rule says."""
+    pod, workload = fate.pod, workloads.get(fate.pod.workload)
+    lasting = {key: value for key, value in pod.labels.items() if not key.endswith(_LABELS_OF_ONE_POD)}
+    return replace(
+        rule_for(pod, options, contents),
+        pod_selector=workload.controller.spec.selector
+        if workload and workload.kind != REPLICA_SET
+        else Selector(lasting),
+        namespace_selector=Selector({names.NAMESPACE_NAME: pod.metadata.namespace}),
+        **{permission.value: True for permission in fate.needs},
+    )
+
+
+def distinct(rules: Iterable[DrainRule]) -> tuple[DrainRule, ...]:
+    return tuple({repr(rule): rule for rule in rules}.values())
+
+
+def _warnings(fate: Fate, budgets: tuple[Budget, ...]) -> list[Finding]:
+    pod, found = fate.pod, []
+    if fate.treatment is Treatment.WAIT:
+        return [
+            Finding(pod.key, WAIT_COMPLETED, "a drain waits for it to finish, and a roll skips its node until then")
+        ]
+    if fate.treatment is not Treatment.EVICT:
+        return []
     if len(budgets) == 1 and not (budget := budgets[0]).room and not evictions.goes_free(pod, budget):
         wait, status = evictions.no_room(pod, budget), budget.status
-        if budget.never_allows:
+        if budget.never_allows and (by_operator := evictions.operator_wait(pod, budget)):
+            found.append((by_operator.reason, by_operator.message))
+        elif budget.never_allows:
             found.append((wait.reason, f"{wait.message} (unless its operator relaxes it on seeing the cordon)"))
         elif pod.is_ready and budget.is_current:
             healthy = f"{status.current_healthy} of {status.expected_pods} pods are healthy"

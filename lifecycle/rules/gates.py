@@ -8,6 +8,7 @@ from msgspec import Struct
 from lifecycle.model import names
 from lifecycle.model.groups import Fleet, Group
 from lifecycle.model.operation import Wait, Want
+from lifecycle.model.policy import ProviderSpec
 from lifecycle.model.text import some
 from lifecycle.rules import calendar
 
@@ -20,6 +21,14 @@ class Gate(Struct, frozen=True):
 NO_PROVIDER = Wait(
     "NoProvider", "Drained, and no provider can end this machine: switch it off, then delete the Node", True
 )
+
+
+def provider_of(group: Group | None, want: Want | None) -> ProviderSpec | None:
+    """The provider that would be called for this, if there is one that can do it."""
+    provider = group.spec.provider if group else None
+    if provider is None or want in (None, Want.QUARANTINE):
+        return None
+    return provider if want is Want.UPDATE or provider.can_terminate else None
 
 
 def is_standstill(wait: Wait | None) -> bool:

@@ -58,6 +58,7 @@ def decide(snapshot: GroupSnapshot) -> GroupDecision:
         now + STALE_VIEW_RECHECK if not snapshot.view_is_fresh else None,
         now + PROVIDER_RECHECK if snapshot.memory.provider_problem else None,
         group.roll.at if group and group.roll and group.roll.at > now else None,
+        group.roll_expires_at if group and group.roll_expires_at and group.roll_expires_at > now else None,
     )
     wait = work.Next(again_at, frozenset({work.SLOTS, work.POLICIES} if reasons else ()))
     if group is None:
@@ -80,7 +81,8 @@ def decide(snapshot: GroupSnapshot) -> GroupDecision:
     )
     roll = group.roll
     if roll and roll.at <= now and is_complete and not is_going_on:
-        roll = _narrowed(roll, left)
+        has_expired = group.roll_expires_at is not None and group.roll_expires_at <= now
+        roll = None if has_expired else _narrowed(roll, left, now)
     return GroupDecision(plan, memory, _status(snapshot, group, plan, is_complete), roll, wait, recount)
 
 
@@ -95,8 +97,10 @@ def _are_passed_over(left: list[Seat]) -> bool:
     return all(is_passed_over(seat) or seat.uid in standing_in for seat in left)
 
 
-def _narrowed(roll: Roll, left: list[Seat]) -> Roll | None:
-    return replace(roll, only=roll.only or tuple(sorted(seat.name for seat in left))) if left else None
+def _narrowed(roll: Roll, left: list[Seat], now: datetime) -> Roll | None:
+    if not left:
+        return None
+    return roll if roll.only else replace(roll, only=tuple(sorted(seat.name for seat in left)), only_since=now)
 
 
 def _hosts_of_first_pods(left: list[Seat]) -> tuple[Seat, ...]:

@@ -17,18 +17,19 @@ from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.steps import CallProvider, Look, Move, PostHalt, RemoveNode, soonest
 from lifecycle.model.text import duration, some, stamp
 from lifecycle.model.workloads import Pod
-from lifecycle.rules import freshness, health
+from lifecycle.rules import freshness, health, node_return
 from lifecycle.rules.emptying import has_rebooted, is_emptied, rollout_of
-from lifecycle.rules.gates import closed_gate
+from lifecycle.rules.gates import closed_gate, provider_of
 from lifecycle.rules.hooks import hook_wait
 from lifecycle.rules.ownership import without_none
 from lifecycle.rules.phases import enter, halt, wait_for
-from lifecycle.rules.preflight import provider_of
+from lifecycle.rules.recovery import recover
 from lifecycle.rules.triggers import want_of
 from lifecycle.rules.verdicts import Verdict
 
 LONGEST_POLL = 10
 LONGEST_BACKOFF = 30
+JOB_REPORT_TIME = timedelta(seconds=10)
 
 
 def advance(snapshot: NodeSnapshot, operation: Operation, verdict: Verdict | None) -> Move:
@@ -41,6 +42,8 @@ def advance(snapshot: NodeSnapshot, operation: Operation, verdict: Verdict | Non
             return _post_action(snapshot, operation)
         case Phase.SETTLING:
             return _settling(snapshot, operation)
+        case Phase.RECOVERING:
+            return recover(snapshot, operation)
         case _:
             return _halted(snapshot, operation)
 
@@ -105,7 +108,8 @@ def _post_action(snapshot: NodeSnapshot, operation: Operation) -> Move:
     now, node = snapshot.now, snapshot.node
     if node is None:
         is_owed = operation.replace and operation.acted_at is not None and operation.replacement_uid is None
-        return enter(operation, Phase.RETURNING if is_owed else Phase.SUCCEEDED, now, "the Node is gone")
+        why = "the Node is gone"
+        return enter(operation, Phase.RETURNING, now, why) if is_owed else recover(snapshot, operation, why)
     if operation.machine_is_gone and has_rebooted(node, operation):
         adopted = replace(operation, machine_is_gone=False)
         return enter(adopted, Phase.RETURNING, now, "a new machine has taken over the Node")
@@ -138,14 +142,29 @@ def _try_return(snapshot: NodeSnapshot, operation: Operation) -> Move:
         return wait_for(operation, Wait("Reboot", "Waiting for a new boot, or for the Node to go"), now, until=until)
     if snapshot.contents is None:
         return Move(operation, Look.CONTENTS)
-    if trouble := _trouble(node, snapshot.contents.pods, group):
+    if trouble := node_return.trouble(node, snapshot.contents.pods, group, operation.before, snapshot.daemon_sets):
+        if isinstance(trouble, Look):
+            return Move(operation, trouble)
         return wait_for(
             operation, Wait("NodeReady", f"Waiting for {trouble}"), now, work.pods_on(node.name), until=until
         )
+    if move := _await_the_job(operation, node, snapshot.contents.pods, now):
+        return move
     updated = without_none({**node.annotations, **freshness.annotations_after_update(node, operation)})
     if cause := _same_cause(replace(node, metadata=replace(node.metadata, annotations=updated)), operation, group, now):
         return halt(operation, f"still out of date on its return: {cause}", now)
     return enter(operation, Phase.POST_ACTION, now, "it is back")
+
+
+def _await_the_job(operation: Operation, node: Node, pods: Iterable[Pod], now: datetime) -> Move | None:
+    """A Job that has not finished is deleted before the uncordon, and its log with it, so the kubelet gets a moment."""
+    name = node.annotations.get(names.LAST_JOB)
+    if not name or all(pod.is_finished for pod in pods if pod.labels.get(names.JOB_NAME) == name):
+        return None
+    move = wait_for(operation, Wait("Job", f"Waiting for the kubelet to report how Job {name} ended"), now)
+    until = (move.operation.waiting_since or now) + JOB_REPORT_TIME
+    is_waiting = now < until and operation.phase is Phase.RETURNING
+    return replace(move, next=work.Next(until, frozenset({work.pods_on(node.name)}))) if is_waiting else None
 
 
 def _try_replacement(snapshot: NodeSnapshot, operation: Operation, group: Group | None, until: datetime | None) -> Move:
@@ -154,28 +173,21 @@ def _try_replacement(snapshot: NodeSnapshot, operation: Operation, group: Group 
         return enter(operation, Phase.FAILED, now, "its group was deleted before a replacement joined")
     if snapshot.newcomers is None:
         return Move(operation, Look.NEWCOMERS)
-    for newcomer in snapshot.newcomers:
-        can_take_over = newcomer.node.is_control_plane or not operation.is_control_plane
-        if can_take_over and not _trouble(newcomer.node, newcomer.pods, group):
-            claimed = replace(operation, replacement_uid=newcomer.node.uid)
-            if cause := _same_cause(newcomer.node, operation, group, now):
-                return halt(claimed, f"its replacement {newcomer.node.name} is out of date too: {cause}", now)
-            return enter(claimed, Phase.SETTLING, now, f"{newcomer.node.name} has joined")
+    troubles = []
+    for newcomer in (one for one in snapshot.newcomers if one.node.is_control_plane or not operation.is_control_plane):
+        trouble = node_return.trouble(newcomer.node, newcomer.pods, group, operation.before, snapshot.daemon_sets)
+        if isinstance(trouble, Look):
+            return Move(operation, trouble)
+        if trouble:
+            troubles.append(f"{newcomer.node.name} waits for {trouble}")
+            continue
+        claimed = replace(operation, replacement_uid=newcomer.node.uid)
+        if cause := _same_cause(newcomer.node, operation, group, now):
+            return halt(claimed, f"its replacement {newcomer.node.name} is out of date too: {cause}", now)
+        return enter(claimed, Phase.SETTLING, now, f"{newcomer.node.name} has joined")
+    wait = Wait("Replacement", "; ".join(["Waiting for a new member to be Ready", *troubles[:3]]))
     topics = [work.members_of(group.name), *(work.pods_on(newcomer.node.name) for newcomer in snapshot.newcomers)]
-    return wait_for(operation, Wait("Replacement", "Waiting for a new member to be Ready"), now, *topics, until=until)
-
-
-def _trouble(node: Node, pods: Iterable[Pod], group: Group | None) -> str:
-    if ailing := health.ailments(node, group.spec.health) if group else [] if node.is_ready else ["not Ready"]:
-        return f"the node to be healthy ({some(ailing)})"
-    if taints := [
-        one.key for one in node.spec.taints if one.key in names.STARTUP_TAINTS and one.effect == "NoSchedule"
-    ]:
-        return f"the taint {taints[0]} to go"
-    unready = [
-        pod.key for pod in pods if pod.is_system_critical and not (pod.is_ready or pod.is_finished or pod.is_deleting)
-    ]
-    return f"system-critical pods to be Ready: {some(unready)}" if unready else ""
+    return wait_for(operation, wait, now, *topics, until=until)
 
 
 def _same_cause(node: Node, operation: Operation, group: Group | None, now: datetime) -> str:
@@ -201,7 +213,7 @@ def _settling(snapshot: NodeSnapshot, operation: Operation) -> Move:
         topics = [] if returned else [work.members_of(operation.group)]
         wait = Wait("MinReady", f"Waiting until {stamp(until)} for it to stay healthy")
         return wait_for(operation, wait, now, *topics, until=until)
-    return enter(operation, Phase.SUCCEEDED, now)
+    return recover(snapshot, operation)
 
 
 def _replacement(snapshot: NodeSnapshot, operation: Operation) -> Node | None:
@@ -218,9 +230,13 @@ def _halted(snapshot: NodeSnapshot, operation: Operation) -> Move:
         return _retried(snapshot, operation) if snapshot.policies_are_fresh else Move(operation, Look.POLICIES)
 
     wait = Wait("Halted", f"{operation.halt_cause}. `nodelife retry {operation.node_name}` goes on", True)
-    if operation.halted_in is not Phase.RETURNING or operation.replacement_uid:
+    # A late return or recovery still ends the operation, though not the halt.
+    if operation.halted_in is Phase.RECOVERING:
+        late = recover(snapshot, operation)
+    elif operation.halted_in is Phase.RETURNING and not operation.replacement_uid:
+        late = _try_return(snapshot, operation)
+    else:
         return wait_for(operation, wait, now, work.POLICIES)
-    late = _try_return(snapshot, operation)  # a late return still ends the operation, though not the halt
     if late.operation.phase is not Phase.HALTED or (late.step and late.step is not Look.AGAIN):
         return late
     return wait_for(operation, wait, now, work.POLICIES, *late.next.topics, until=soonest(late.next.at))
@@ -229,7 +245,7 @@ def _halted(snapshot: NodeSnapshot, operation: Operation) -> Move:
 def _retried(snapshot: NodeSnapshot, operation: Operation) -> Move:
     now, node = snapshot.now, snapshot.node
     is_removal = action_of(operation) is ProviderAction.TERMINATE
-    has_returned = operation.halted_in in (Phase.RETURNING, Phase.SETTLING)
+    has_returned = operation.halted_in in (Phase.RETURNING, Phase.SETTLING, Phase.RECOVERING)
     return_by = now + duration(rollout_of(snapshot, operation).return_timeout)
     if not is_removal or has_returned or (node is None and operation.acted_at is None):
         if _is_quorum_at_stake(snapshot, operation):

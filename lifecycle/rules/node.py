@@ -1,6 +1,6 @@
 """The decision for one node: the next step, given all that is known. It is asked again after each step."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
@@ -10,15 +10,16 @@ from lifecycle.model.marks import DrainState, Owned, Progress, read_marks, read_
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import Kind, Member, Operation, Phase, Wait
 from lifecycle.model.snapshot import NodeSnapshot
-from lifecycle.model.steps import Decision, Look, Move, Step, WriteNode, either
+from lifecycle.model.steps import Decision, Look, Move, Step, Withdraw, WriteNode, either
 from lifecycle.model.text import some
+from lifecycle.model.workloads import Leftovers
 from lifecycle.rules import conditions, emptying, facts, health, machine, phases
 from lifecycle.rules.drain import Drain, assess
 from lifecycle.rules.ownership import granted
 from lifecycle.rules.preflight import is_in_preflight, preflight, surveyed
 from lifecycle.rules.standing import Standing, standing_of
 from lifecycle.rules.triggers import change_of_operation, holder_actor, with_standing
-from lifecycle.rules.wishes import takes_out_of_service, wishes_for
+from lifecycle.rules.wishes import publish_wait_at, published_wait, takes_out_of_service, wishes_for
 
 REPORT_INTERVAL = timedelta(seconds=1)  # between writes that change only a count or a message
 
@@ -29,7 +30,7 @@ def decide(snapshot: NodeSnapshot) -> Decision:
     if snapshot.is_regrouped and snapshot.operation:
         return _await_the_watcher(snapshot, snapshot.operation)
     standing = surveyed(snapshot, standing_of(snapshot, snapshot.node))
-    if isinstance(standing, Look):
+    if not isinstance(standing, Standing):
         return Decision(snapshot.member, step=standing)
     if move := change_of_operation(snapshot, standing):
         return _conclude(snapshot, standing, move)
@@ -45,7 +46,16 @@ def decide(snapshot: NodeSnapshot) -> Decision:
         return _conclude(snapshot, standing, Move(operation, write) if operation else None, write)
     if operation is None:
         return _conclude(snapshot, standing, None, _reporting(snapshot, standing, None, None))
-    return _conclude(snapshot, standing, _proceed(snapshot, standing, operation, held_back))
+    move = _proceed(snapshot, standing, operation, held_back)
+    return _conclude(snapshot, standing, move if held_back else _publishing(move, standing.node, snapshot.now))
+
+
+def _publishing(move: Move, node: Node, now: datetime) -> Move:
+    """Makes sure that the node comes to say what its operation waits for."""
+    if move.step is None and published_wait(move.operation, now) != node.annotations.get(names.WAITING):
+        return replace(move, step=Look.AGAIN)
+    at = publish_wait_at(move.operation)
+    return replace(move, next=either(move.next, work.Next(at))) if at and at > now else move
 
 
 def _proceed(snapshot: NodeSnapshot, standing: Standing, operation: Operation, held_back: Move | None) -> Move:
@@ -58,6 +68,9 @@ def _proceed(snapshot: NodeSnapshot, standing: Standing, operation: Operation, h
         operation = replace(operation, drain=drain.memory)
         if not drain.verdicts:
             return Move(operation, drain.step)
+        # Before the report, so that whoever waits for Drained finds the node out of the load balancers.
+        if (leaves := _leaves_load_balancers(operation, drain)) != operation.leaves_load_balancers:
+            return Move(replace(operation, leaves_load_balancers=leaves), Look.AGAIN)
     elif operation.drain.queued_on:
         operation = replace(operation, drain=replace(operation.drain, queued_on=()))
 
@@ -83,6 +96,12 @@ def _proceed(snapshot: NodeSnapshot, standing: Standing, operation: Operation, h
     return replace(move, step=report)
 
 
+def _leaves_load_balancers(operation: Operation, drain: Drain) -> bool:
+    """Once it has left, it stays out for as long as a drain of all its pods is asked for."""
+    full = [verdict for verdict in drain.verdicts if verdict.request.is_for_all_pods]
+    return any(verdict.is_vacated or operation.leaves_load_balancers for verdict in full)
+
+
 def _once_confirmed(snapshot: NodeSnapshot, node: Node, drain: Drain) -> Drain:
     """No request counts as drained on the word of a cache."""
     progress = read_progress(node)
@@ -101,7 +120,9 @@ def _once_confirmed(snapshot: NodeSnapshot, node: Node, drain: Drain) -> Drain:
         return replace(drain, verdicts=(), step=Look.CONFIRMATION)
     confirming = Wait("Confirming", "Confirming that the pods have left")
     verdicts = tuple(
-        replace(verdict, state=DrainState.DRAINING, wait=confirming) if verdict in unreported else verdict
+        replace(verdict, state=DrainState.DRAINING, wait=confirming, is_vacated=False)
+        if verdict in unreported
+        else verdict
         for verdict in drain.verdicts
     )
     return replace(drain, verdicts=verdicts, step=drain.step or Look.CONFIRMATION)
@@ -115,12 +136,17 @@ def _is_news(node: Node, desired: Node) -> bool:
     return gist(node) != gist(desired)
 
 
-def _marking(snapshot: NodeSnapshot, standing: Standing, operation: Operation | None) -> WriteNode | None:
-    """The write that gives the node the marks it should have, or a report that must come before it."""
+def _marking(snapshot: NodeSnapshot, standing: Standing, operation: Operation | None) -> Step | None:
+    """The write that gives the node the marks it should have, or a step that must come before it."""
     node = standing.node
     desired = granted(node, wishes_for(snapshot, standing, operation))
     # Workloads hear of a termination before its cordon, and the marks go last, as they record what we owe.
     before, after = standing.marks, read_marks(desired)
+    if before.cordoned and before.operation and not (after.cordoned and after.operation):  # nothing outlives it
+        if snapshot.leftovers is None:
+            return Look.LEFTOVERS
+        if snapshot.leftovers != Leftovers():
+            return Withdraw(snapshot.leftovers, _actor(standing, operation), before.operation.id)
     is_lifting = (
         (before.cordoned and not after.cordoned)
         or bool(before.holds.keys() - after.holds.keys())
@@ -162,7 +188,7 @@ def _await_the_watcher(snapshot: NodeSnapshot, operation: Operation) -> Decision
 def _decide_for_gone(snapshot: NodeSnapshot) -> Decision:
     if (operation := snapshot.operation) is None:
         return Decision(Member())
-    if operation.acted_at or operation.phase in (Phase.POST_ACTION, Phase.HALTED):
+    if operation.acted_at or operation.phase in (Phase.POST_ACTION, Phase.RECOVERING, Phase.HALTED):
         move = machine.advance(snapshot, operation, None)
     else:
         has_served = operation.phase is Phase.DRAINED and operation.kind is not Kind.UPDATE
@@ -197,6 +223,8 @@ def _member_rows(snapshot: NodeSnapshot, standing: Standing) -> list[Transition]
     if after.provider_problem and after.provider_problem != before.provider_problem:
         new_problems.append(after.provider_problem)
     rows = [row(Action.PROBLEM, rule("input", problem)) for problem in new_problems]
+    if after.skip and not before.skip and after.want:
+        rows.append(row(Action.SKIP, rule(after.want, after.skip), now="Skipped"))
     if group and after.health and after.health is not before.health:
         why = some(health.ailments(node, group.spec.health), 10)
         rows.append(row(Action.HEALTH, rule("health", why), before.health, after.health))

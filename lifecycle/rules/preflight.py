@@ -8,14 +8,16 @@ from lifecycle.model import work
 from lifecycle.model.groups import Group
 from lifecycle.model.holds import DrainOptions, options_from
 from lifecycle.model.operation import Kind, Operation, Phase, Want
-from lifecycle.model.policy import ProviderSpec, Start
+from lifecycle.model.policy import Start
 from lifecycle.model.snapshot import NodeSnapshot
-from lifecycle.model.steps import Look, Move, either
+from lifecycle.model.steps import Look, LookAtWorkloads, Move, either
 from lifecycle.model.text import some
 from lifecycle.model.workloads import Contents
-from lifecycle.rules.fates import Fate
+from lifecycle.rules import local_volumes
+from lifecycle.rules.dips import dips_of, moving
+from lifecycle.rules.fates import Fate, Treatment
 from lifecycle.rules.forecast import blocker_of, budgets_asked, fates_on
-from lifecycle.rules.gates import closed_gate
+from lifecycle.rules.gates import closed_gate, provider_of
 from lifecycle.rules.order import with_budgets
 from lifecycle.rules.phases import LONGEST_WAIT, enter, halt, wait_for
 from lifecycle.rules.standing import Standing
@@ -30,23 +32,18 @@ def is_in_preflight(standing: Standing, operation: Operation | None) -> bool:
     return not mark_of(standing, operation) and not is_final(standing, operation)
 
 
-def provider_of(group: Group | None, want: Want | None) -> ProviderSpec | None:
-    """The provider that would be called for this, if there is one that can do it."""
-    provider = group.spec.provider if group else None
-    if provider is None or want in (None, Want.QUARANTINE):
-        return None
-    return provider if want is Want.UPDATE or provider.can_terminate else None
-
-
-def surveyed(snapshot: NodeSnapshot, standing: Standing) -> Standing | Look:
+def surveyed(snapshot: NodeSnapshot, standing: Standing) -> Standing | Look | LookAtWorkloads:
     """Add what only a closer look shows: blockers known in advance, and the budgets that a drain would draw on."""
     member, group, operation = standing.member, standing.group, snapshot.operation
     is_starting = is_in_preflight(standing, operation)
     is_queued = operation is None or operation.kind in (Kind.DRAIN, Kind.PRESERVE)
+    if member.want is None and member.last_look_blocker:
+        return replace(standing, member=replace(member, last_look_blocker=""))
     if group is None or member.want is None or member.skip or not (is_queued or is_starting):
         return standing
 
-    problem, blockers = "", ""
+    problem, blockers, fates = "", "", []
+    options = options_from(group.spec.drain)
     if provider_of(group, member.want) and (is_starting or member.provider_problem):
         if snapshot.provider_problem is None:
             return Look.PROVIDER
@@ -54,19 +51,43 @@ def surveyed(snapshot: NodeSnapshot, standing: Standing) -> Standing | Look:
     if member.want is Want.UPDATE:
         if snapshot.contents is None:
             return Look.CONTENTS
-        options = options_from(group.spec.drain)
-        fates = fates_on(snapshot.contents, options, snapshot.now)
+        fates = fates_on(standing.node, snapshot.contents, options, snapshot.now)
         is_recount = snapshot.member.want is Want.UPDATE and not snapshot.member.skip
         member = with_budgets(member, fates, snapshot.contents, is_recount=is_recount)
         blockers = _blockers(fates, options, snapshot.contents)
-    member = replace(member, provider_problem=problem, skip=problem or blockers)
-    again = work.Next(snapshot.now + LONGEST_WAIT, frozenset({work.pods_on(snapshot.name)}))
+    # This reads far more, so it is not done for every node in the queue.
+    last_look = _last_look(snapshot, standing, group, fates) if is_starting or member.last_look_blocker else ""
+    if not isinstance(last_look, str):
+        return last_look
+    member = replace(
+        member, provider_problem=problem, last_look_blocker=last_look, skip=problem or blockers or last_look
+    )
+    topics = {work.pods_on(snapshot.name), *(map(work.workload, moving(standing.node, fates)) if last_look else ())}
+    again = work.Next(snapshot.now + LONGEST_WAIT, frozenset(topics))
     return replace(standing, member=member, next=either(standing.next, again) if member.skip else standing.next)
 
 
 def _blockers(fates: list[Fate], options: DrainOptions, contents: Contents) -> str:
     found = (blocker_of(fate, budgets_asked(fate, options, contents)) for fate in fates)
-    return some([f"pod {one.subject}: {one.message}" for one in found if one], 2)
+    running = [f"pod {fate.pod.key}: {fate.why}" for fate in fates if fate.treatment is Treatment.WAIT]
+    return some([f"pod {one.subject}: {one.message}" for one in found if one] or running, 2)
+
+
+def _last_look(
+    snapshot: NodeSnapshot, standing: Standing, group: Group, fates: list[Fate]
+) -> str | Look | LookAtWorkloads:
+    """The volumes that would be lost, or the workloads that could not spare their pods here."""
+    node, want, volumes = standing.node, standing.member.want, snapshot.local_volumes
+    are_at_stake = local_volumes.are_at_stake(node, group, want)
+    if volumes is None and (are_at_stake or any(fate.pod.claims for fate in fates)):
+        return Look.LOCAL_VOLUMES
+    if are_at_stake and (loss := local_volumes.loss_of(volumes or (), group, want)):
+        return loss.message
+    if unread := moving(node, fates).keys() - snapshot.workloads.keys():
+        return LookAtWorkloads(frozenset(unread))
+    options, contents = options_from(group.spec.drain), snapshot.contents or Contents()
+    dips = dips_of(node, fates, options, contents, snapshot.workloads, volumes or ())
+    return some([f"{dip.workload.name}: {dip.blocker}" for dip in dips if dip.blocker], 2)
 
 
 def preflight(snapshot: NodeSnapshot, standing: Standing, operation: Operation) -> Move | None:

@@ -45,6 +45,7 @@ def _annotations(node: Node, now: datetime, purge: bool) -> dict[str, str | None
         is_auto = node.annotations.get(names.PRESERVE) == Preserve.AUTO
         return {key: None for key in node.annotations if facts.is_ours(key) or (key == names.PRESERVE and is_auto)}
     changes: dict[str, str | None] = {key: None for key in node.annotations if key.startswith(HOLD_PREFIXES)}
+    changes[names.WAITING] = None
     if (operation := read_marks(node).operation) and operation.kind is not Kind.DRAIN:
         changes[names.DECLINED_AT] = now.isoformat()  # so that the service, once back, does not begin it again
         if operation.kind is Kind.TERMINATE:

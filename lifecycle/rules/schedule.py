@@ -17,9 +17,8 @@ from lifecycle.model.view import Seat
 from lifecycle.rules import slots
 from lifecycle.rules.amounts import max_unavailable, rounded_up
 from lifecycle.rules.freshness import needs_version
-from lifecycle.rules.gates import closed_gate, control_plane_wait
+from lifecycle.rules.gates import closed_gate, control_plane_wait, provider_of
 from lifecycle.rules.order import update_order
-from lifecycle.rules.preflight import provider_of
 from lifecycle.rules.triggers import operation_id
 
 _KINDS = {

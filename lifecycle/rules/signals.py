@@ -69,7 +69,7 @@ def deployment(hypervisor: Hypervisor, pods: int, image: str) -> Json:
         **_NOT_IN_POD,
         "hostNetwork": True,
         "automountServiceAccountToken": False,
-        "nodeSelector": {kvm.HOSTNAME: hypervisor.labels.get(kvm.HOSTNAME) or hypervisor.name[:63].rstrip(".-")},
+        "nodeSelector": {names.HOSTNAME: hypervisor.labels.get(names.HOSTNAME) or hypervisor.name[:63].rstrip(".-")},
         "terminationGracePeriodSeconds": 1,
         "tolerations": [_NOT_IN_TOLERATION | one for one in tolerations],
         "containers": [_NOT_IN_CONTAINER | container],

@@ -14,12 +14,14 @@ from lifecycle.model.objects import Node
 from lifecycle.model.operation import Health, Kind, Member, Phase, Want
 from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.steps import soonest
-from lifecycle.model.text import bare, moment, some
+from lifecycle.model.termination import read_termination
+from lifecycle.model.text import moment, some
 from lifecycle.rules import freshness, health
 from lifecycle.rules.ownership import has_foreign_cordon, was_uncordoned_by_hand
 from lifecycle.rules.preservation import Preservation, is_preserved_by_gardener, preservation_of
 
-_DECLINED = "uncordoned by hand during its update; `nodelife retry` or a new roll takes it up again"
+_TAKE_UP = "`nodelife retry` or a new roll takes it up again"
+_DECLINED = f"uncordoned by hand during its update; {_TAKE_UP}"
 
 
 class Standing(Struct, frozen=True):
@@ -100,9 +102,8 @@ def _termination_request(node: Node) -> tuple[str, str]:
     """The reason that the annotation gives, or else the problem with it."""
     if (value := node.annotations.get(names.TERMINATE)) is None:
         return "", ""
-    for reason in (names.SCALE_DOWN, names.UNHEALTHY):
-        if bare(value) == bare(reason):
-            return reason, ""
+    if termination := read_termination(node):
+        return termination.reason, ""
     return "", f"{names.TERMINATE}={value[:60]!r} is ignored; use {names.SCALE_DOWN} or {names.UNHEALTHY}"
 
 
@@ -154,6 +155,7 @@ def _unjudged(member: Member, node: Node) -> Member:
         member.groups,
         is_preserved=is_preserved_by_gardener(node),
         provider_problem=member.provider_problem,
+        last_look_blocker=member.last_look_blocker,
         budgets=member.budgets,
         would_stall=member.would_stall,
     )
@@ -186,7 +188,7 @@ def _reason_not_to_update(node: Node, member: Member, group: Group) -> str:
     if node.is_terminating:
         return "terminating"
     if declined_at and not (group.roll and group.roll.at > declined_at):
-        return _DECLINED
+        return f"{why}; {_TAKE_UP}" if (why := node.annotations.get(names.SKIPPED)) else _DECLINED
     if node.is_silent or member.health is Health.PENDING:
         return "its kubelet is silent" if node.is_silent else "still joining"
     return ""

@@ -117,7 +117,8 @@ def _reason_to_end(standing: Standing, operation: Operation) -> str:
         return "the node left its group"
     if member.want is not want_of(operation):
         return "no longer asked for"
-    return member.skip
+    # A node that it has put back is skipped for that very reason, and its workloads must still recover.
+    return "" if operation.phase is Phase.RECOVERING and not standing.holds else member.skip
 
 
 def with_standing(operation: Operation, standing: Standing) -> Operation:

@@ -40,6 +40,8 @@ class Verdict(Struct, frozen=True):
     wait: Wait
     left: int = 0
     is_given_up: bool = False  # every pod left was evicted, but its kubelet will never say so
+    is_vacated: bool = False  # no pod here must still serve, so the node may leave the load balancers
+    is_futile: bool = False  # the node's own pods keep it from being emptied, for long or for good
 
 
 def summary(headline: str, notes: Iterable[tuple[Pod, Wait]]) -> Wait:

@@ -4,7 +4,7 @@ import secrets
 import shlex
 import time
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 import typer
@@ -21,6 +21,16 @@ from lifecycle.model.text import digest, slug, some
 from lifecycle.rules.fates import daemon_set_of
 from nodelife.cli.common import Context, Format, Kubeconfig, Output, cluster, print_json, say
 from nodelife.cli.display import Lines, display
+from nodelife.cli.drain_flags import (
+    AllowDowntime,
+    DeleteData,
+    DisableEviction,
+    Force,
+    IgnoreDoNotDisrupt,
+    PodSelector,
+    Surge,
+    policy_fields,
+)
 from nodelife.cli.following import GIVE_UP_SECONDS, NO_SERVICE, Feed, Patience
 from nodelife.cli.holds import REQUEST_STANDS, place, request_value
 from nodelife.cli.targets import (
@@ -32,37 +42,13 @@ from nodelife.cli.targets import (
     find_nodes,
     holder_name,
     read_duration,
-    read_selector,
 )
-
-Force = Annotated[bool | None, typer.Option(help="Also evict pods that have no controller.", show_default=False)]
-DeleteData = Annotated[
-    bool | None,
-    typer.Option("--delete-emptydir-data/--no-delete-emptydir-data", help="Also evict pods that have emptyDir data."),
-]
-PodSelector = Annotated[str, typer.Option(help="Evict only the pods with these labels.", show_default=False)]
-DisableEviction = Annotated[bool, typer.Option(help="Delete the pods, past their disruption budgets.")]
-Surge = Annotated[bool | None, typer.Option(help="Start a Deployment's replacement before its only pod leaves.")]
 
 
 class Result(msgspec.Struct):
     node: str
     state: str
     message: str = ""
-
-
-def policy_fields(
-    force: bool | None, delete_data: bool | None, pod_selector: str, disable_eviction: bool, surge: bool | None
-) -> dict[str, Any]:
-    """Only what was given, so that the rest comes from the node's group."""
-    fields = {
-        "force": force,
-        "deleteEmptyDirData": delete_data,
-        "podSelector": str(read_selector(pod_selector)) or None,
-        "disableEviction": disable_eviction or None,
-        "surge": surge,
-    }
-    return {name: value for name, value in fields.items() if value is not None}
 
 
 def drain(
@@ -73,6 +59,8 @@ def drain(
     no_wait: NoWait = False,
     force: Force = None,
     delete_emptydir_data: DeleteData = None,
+    allow_downtime: AllowDowntime = None,
+    ignore_do_not_disrupt: IgnoreDoNotDisrupt = None,
     ignore_daemonsets: Annotated[
         bool, typer.Option(help="Leave DaemonSets' pods; else refuse if there are any.")
     ] = True,
@@ -91,7 +79,15 @@ def drain(
     context: Context = None,
 ) -> None:
     """Cordon nodes and evict their pods. They stay so until `nodelife uncordon`."""
-    fields = policy_fields(force, delete_emptydir_data, pod_selector, disable_eviction, surge)
+    fields = policy_fields(
+        force=force,
+        delete_empty_dir_data=delete_emptydir_data,
+        allow_downtime=allow_downtime,
+        ignore_do_not_disrupt=ignore_do_not_disrupt,
+        pod_selector=pod_selector,
+        disable_eviction=disable_eviction,
+        surge=surge,
+    )
     limit = read_duration(timeout, "--timeout").total_seconds() if timeout else 0
     fields |= {"timeout": timeout.strip(), "onTimeout": OnTimeout.ABORT} if timeout else {}
     fields |= {"gracePeriodSeconds": grace_period} if grace_period >= 0 else {}

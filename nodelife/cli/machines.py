@@ -1,21 +1,26 @@
 """`nodelife terminate` and `nodelife preserve`."""
 
 import sys
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
 
 from lifecycle.kube import paths
+from lifecycle.kube.api import Api
 from lifecycle.kube.nodes import annotate
 from lifecycle.kube.policies import fetch_groups
+from lifecycle.kube.volumes import local_volumes
 from lifecycle.model import names
 from lifecycle.model.errors import NodelifeError, UsageError
 from lifecycle.model.groups import groups_of
 from lifecycle.model.marks import read_marks
 from lifecycle.model.objects import Node
-from lifecycle.model.operation import Kind
-from lifecycle.model.text import bare, count, some, stamp
+from lifecycle.model.operation import Kind, Want
+from lifecycle.model.termination import Termination, termination_reason
+from lifecycle.model.text import count, some, stamp
+from lifecycle.rules.local_volumes import are_at_stake, loss_of
 from lifecycle.rules.preservation import Preserve
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
 from nodelife.cli.targets import NodeNames, NodeSelector, find_nodes, read_duration
@@ -27,25 +32,38 @@ def terminate(
     reason: Annotated[
         str, typer.Option(help="ScaleDown removes the node; Unhealthy also replaces it.")
     ] = names.SCALE_DOWN,
+    delete_local_volumes: Annotated[
+        bool, typer.Option("--delete-local-volumes", help="Also if bound volumes would go with the machine.")
+    ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
     """Drain nodes and end their machines. Once a termination has begun it cannot be cancelled."""
-    value = next((one for one in (names.SCALE_DOWN, names.UNHEALTHY) if bare(one) == bare(reason)), None)
-    if value is None:
+    if (value := termination_reason(reason)) is None:
         raise UsageError(f"--reason must be {names.SCALE_DOWN} or {names.UNHEALTHY}")
     api = cluster(kubeconfig, context)
     found = find_nodes(api, nodes, selector)
+    if not delete_local_volumes:
+        _refuse_to_lose_volumes(api, found)
     if not yes:
         if not sys.stdin.isatty():
             raise UsageError("there is no terminal to ask on; pass --yes to terminate")
         listed = some((node.name for node in found), 20)
         typer.confirm(f"Terminate {count(len(found), 'node')} of {api.host} for good ({listed})?", abort=True)
     for node in found:
-        annotate(api, paths.NODES, node, {names.TERMINATE: value})
+        annotate(api, paths.NODES, node, {names.TERMINATE: str(Termination(value, delete_local_volumes))})
         say(f"{node.name}: termination requested ({value}). `nodelife status {node.name}` shows how it stands")
         _warn_if_it_may_be_replaced(node)
+
+
+def _refuse_to_lose_volumes(api: Api, nodes: Sequence[Node]) -> None:
+    groups, volumes = fetch_groups(api), local_volumes(api, nodes)
+    for node in nodes:
+        for group in groups_of(node.labels, groups):
+            loss = loss_of(volumes[node.name], group, Want.TERMINATE)
+            if loss and are_at_stake(node, group, Want.TERMINATE):
+                raise NodelifeError(f"{node.name}: {loss.message}")
 
 
 def preserve(

@@ -3,15 +3,27 @@
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
+import msgspec
 import typer
+import yaml
 
 from lifecycle.kube.api import Api
 from lifecycle.model.errors import UsageError
 from lifecycle.model.objects import Node
+from lifecycle.model.policy import DrainRule
 from lifecycle.model.text import count
-from lifecycle.rules.forecast import Finding, NodePlan
+from lifecycle.rules.forecast import Finding, NodePlan, WorkloadPlan
 from nodelife.cli.common import Context, Format, Kubeconfig, Output, cluster, print_json, print_table, say
-from nodelife.cli.drain import DeleteData, DisableEviction, Force, PodSelector, Surge, policy_fields
+from nodelife.cli.drain_flags import (
+    AllowDowntime,
+    DeleteData,
+    DisableEviction,
+    Force,
+    IgnoreDoNotDisrupt,
+    PodSelector,
+    Surge,
+    policy_fields,
+)
 from nodelife.cli.targets import NodeNames, NodeSelector, find_group, find_nodes
 from nodelife.planning.drains import plan_drains
 from nodelife.planning.rollouts import RolloutPlan, plan_rollout
@@ -28,6 +40,8 @@ def plan(
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 on a warning too.")] = False,
     force: Force = None,
     delete_emptydir_data: DeleteData = None,
+    allow_downtime: AllowDowntime = None,
+    ignore_do_not_disrupt: IgnoreDoNotDisrupt = None,
     pod_selector: PodSelector = "",
     disable_eviction: DisableEviction = False,
     surge: Surge = None,
@@ -38,7 +52,15 @@ def plan(
     """Show each pod's fate, or a rollout's order, with a remedy for whatever would block it."""
     if bool(nodes or selector) + bool(group) + bool(filename) != 1:
         raise UsageError("name some nodes, or pass one of --group and -f")
-    fields = policy_fields(force, delete_emptydir_data, pod_selector, disable_eviction, surge)
+    fields = policy_fields(
+        force=force,
+        delete_empty_dir_data=delete_emptydir_data,
+        allow_downtime=allow_downtime,
+        ignore_do_not_disrupt=ignore_do_not_disrupt,
+        pod_selector=pod_selector,
+        disable_eviction=disable_eviction,
+        surge=surge,
+    )
     if nodes or selector:
         api = cluster(kubeconfig, context)
         plan_nodes(api, find_nodes(api, nodes, selector), fields, output, strict=strict)
@@ -78,6 +100,22 @@ def _print_findings(findings: Sequence[Finding]) -> None:
         say(f"{'BLOCKER' if finding.blocks else 'warning'}: {finding.subject}: {finding.message}")
 
 
+def _print_workloads(workloads: Sequence[WorkloadPlan]) -> None:
+    rows = [
+        [one.workload, f"{one.ready}/{one.replicas}", str(one.moving), str(one.fewest_ready), one.why]
+        for one in workloads
+    ]
+    if rows:
+        print_table(["WORKLOAD", "READY", "MOVING", "FEWEST READY", "WHY"], rows)
+
+
+def _print_rules(rules: Sequence[DrainRule]) -> None:
+    if rules:
+        say("To allow this for these pods alone, put these first in the group's spec.drain.rules:")
+        listed = yaml.safe_dump(msgspec.to_builtins(list(rules)), default_flow_style=None, sort_keys=False, width=200)
+        say(listed.rstrip())
+
+
 def _print_drain(one: NodePlan) -> None:
     blockers = sum(finding.blocks for finding in one.findings)
     warnings = len(one.findings) - blockers
@@ -85,7 +123,9 @@ def _print_drain(one: NodePlan) -> None:
     if one.pods:
         rows = [[pod.pod, pod.fate, str(pod.wave or "-"), ",".join(pod.budgets) or "-", pod.why] for pod in one.pods]
         print_table(["POD", "FATE", "WAVE", "BUDGET", "WHY"], rows)
+    _print_workloads(one.workloads)
     _print_findings(one.findings)
+    _print_rules(one.rules)
 
 
 def _print_rollout(one: RolloutPlan) -> None:
@@ -99,7 +139,9 @@ def _print_rollout(one: RolloutPlan) -> None:
         ]
         print_table(["ORDER", "NODE", "ZONE", "EVICTIONS", "CAUSES"], rows)
         say("After the first, the order adapts to where pods move and to the budgets that running drains use.")
+    _print_workloads(one.workloads)
     _print_findings(one.findings)
+    _print_rules(one.rules)
     if one.likely_seconds is not None:
         length = f"{one.likely_seconds / 60:.0f} min" if one.likely_seconds >= 120 else f"{one.likely_seconds:.0f} s"
         say(f"Likely duration: {length}, from {count(one.past_updates, 'past update')}, windows and freezes aside.")

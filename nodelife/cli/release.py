@@ -1,17 +1,23 @@
 """`nodelife release`: undo our changes from the marks on the nodes alone, for when the service is down."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
 
+from lifecycle.kube import leftovers
 from lifecycle.kube import nodes as kube_nodes
 from lifecycle.kube.api import Api
 from lifecycle.kube.contents import in_parallel
 from lifecycle.kube.errors import ApiError
+from lifecycle.kube.policies import fetch_groups
 from lifecycle.model import names
 from lifecycle.model.errors import NodelifeError, UsageError
+from lifecycle.model.marks import read_marks
 from lifecycle.model.objects import Node
+from lifecycle.model.workloads import Pod
 from lifecycle.rules import release as rules
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
 from nodelife.cli.maintenance import end_maintenance
@@ -20,16 +26,43 @@ from nodelife.cli.targets import NodeNames, NodeSelector, all_nodes, find_nodes
 MOST_WRITES = 20
 
 
-def release_node(api: Api, node: Node, *, purge: bool = False, force: bool = False) -> list[str]:
+def detached_by_node(api: Api) -> dict[str, list[Pod]]:
+    found = defaultdict(list)
+    for pod in leftovers.detached_pods(api, None):
+        found[pod.spec.node_name].append(pod)
+    return found
+
+
+def _withdraw(api: Api, node: Node, detached: Sequence[Pod]) -> list[str]:
+    """Before the uncordon, so that no Job reboots a node that is in service."""
+    undone = [f"pod {pod.key} given back to its ReplicaSet" for pod in detached if leftovers.reattach(api, pod)]
+    if (mark := read_marks(node).operation) and mark.acted_at:
+        found = leftovers.leftovers_on(api, node, fetch_groups(api))
+        if found.job:
+            leftovers.delete_job(api, found.job, found.job_pods)
+            undone.append(f"Job {found.job.key} deleted")
+    return undone
+
+
+def _refuse_if_unsafe(node: Node) -> None:
+    if reason := rules.reason_to_refuse(node):
+        raise NodelifeError(f"{reason}. Pass --force once you know that its machine is safe to use")
+
+
+def release_node(
+    api: Api, node: Node, detached: Sequence[Pod], *, purge: bool = False, force: bool = False
+) -> list[str]:
     """Returns what was undone. `purge` removes every trace of nodelife, whatever is under way."""
-    undone: list[str] = []
+    if not (force or purge):
+        _refuse_if_unsafe(node)
+    undone = _withdraw(api, node, detached)
     current: Node | None = node
     for _ in range(MOST_WRITES):
         if current is None or (write := rules.next_write(current, datetime.now(UTC), purge=purge)) is None:
             is_concerned = undone or names.VIRT_DRIVER in node.labels
             return [*dict.fromkeys(undone), *(end_maintenance(api, node, purge=purge) if is_concerned else ())]
-        if not (force or purge) and (reason := rules.reason_to_refuse(current)):
-            raise NodelifeError(f"{reason}. Pass --force once you know that its machine is safe to use")
+        if not (force or purge):
+            _refuse_if_unsafe(current)
         try:
             before = current
             current = (kube_nodes.write_status if write.is_status else kube_nodes.write_node)(
@@ -51,14 +84,15 @@ def release(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Lift our cordons, taints and holds without the service. What others set stays."""
+    """Lift our cordons, taints and holds, and give back detached pods, without the service. What others set stays."""
     if everything and (nodes or selector):
         raise UsageError("name the nodes or pass --all, but not both")
     api = cluster(kubeconfig, context)
+    detached = detached_by_node(api)
 
     def release_one(node: Node) -> bool:
         try:
-            undone = release_node(api, node, force=force)
+            undone = release_node(api, node, detached.get(node.name, ()), force=force)
         except NodelifeError as error:
             say(f"{node.name}: not released: {error}", error=True)
             return False

@@ -45,7 +45,9 @@ def _describe_group(group: Group) -> dict[str, Any]:
 def _is_notable(node: Node) -> bool:
     is_preserved = node.status.status_of(names.PRESERVED) == "True"
     is_out = node.spec.unschedulable or not node.is_ready
-    is_asked_for = names.TERMINATE in node.annotations or bool(read_holds(node.annotations))
+    is_asked_for = not {names.TERMINATE, names.WAITING}.isdisjoint(node.annotations) or bool(
+        read_holds(node.annotations)
+    )
     return is_out or is_preserved or is_asked_for or read_marks(node).operation is not None
 
 

@@ -7,13 +7,16 @@ from lifecycle.store.history.search import Row
 
 FINAL_STEPS = tuple(phase.value for phase in Phase if phase.is_final)
 _SUBJECTS = (
-    *("pod", "deployment", "type", "taint", "component", "key", "field"),
+    *("pod", "deployment", "job", "type", "taint", "component", "key", "field"),
     *("provider", "action", "kind", "stream", "object", "node"),
 )
 _FLAGS = {"late": "noticed late", "unconfirmed": "unconfirmed"}
 _LONGEST_STATE = 48
 # Their action and subject say it all.
-_WITHOUT_STATES = (Action.CORDON, Action.UNCORDON, Action.KEEP_CORDON, Action.EVICT, Action.HOLD, Action.RELEASE)
+_WITHOUT_STATES = (
+    *(Action.CORDON, Action.UNCORDON, Action.KEEP_CORDON, Action.HOLD, Action.RELEASE),
+    *(Action.EVICT, Action.DETACH, Action.REATTACH, Action.SKIP),
+)
 
 
 def change(row: Row) -> str:

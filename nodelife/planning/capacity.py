@@ -1,7 +1,8 @@
 """A rough answer to whether evicted pods would fit on the other nodes."""
 
 import functools
-from collections import Counter
+import operator
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from kubernetes.utils import parse_quantity
@@ -9,7 +10,7 @@ from kubernetes.utils import parse_quantity
 from lifecycle.model.objects import Node
 from lifecycle.model.workloads import Pod
 
-IGNORED = "affinity, topology spread, volumes, host ports, init containers, preemption and the cluster autoscaler"
+IGNORED = "affinity between pods, topology spread, volumes, host ports, init containers, preemption and autoscalers"
 FIRST_LOOK = 8  # nodes whose pods are read before all the others' are
 
 
@@ -29,29 +30,39 @@ def _needs(pods: Iterable[Pod]) -> Counter[str]:
 
 def _admits(node: Node, pod: Pod) -> bool:
     barring = (taint for taint in node.spec.taints if taint.effect != "PreferNoSchedule")
-    return pod.spec.node_selector.items() <= node.labels.items() and all(map(pod.tolerates, barring))
+    return pod.spec.selects(node) and all(map(pod.tolerates, barring))
 
 
 class Capacity:
-    """First fit, by requests, node selectors and taints."""
+    """First fit, by requests, node selectors, node affinity and taints."""
 
     def __init__(self, nodes: Iterable[Node], read_pods: Callable[[Sequence[str]], Mapping[str, list[Pod]]]) -> None:
-        self._nodes = [node for node in nodes if node.is_ready and not node.spec.unschedulable]
+        self._nodes = deque(node for node in nodes if node.is_ready and not node.spec.unschedulable)
         self._read_pods = read_pods
         self._used: dict[str, Counter[str]] = {}
+        self._placed: dict[str, Counter[str]] = defaultdict(Counter)
         self._unplaceable: set[str] = set()
 
     def place(self, pod: Pod) -> bool:
         if pod.workload in self._unplaceable:
             return False
         needs = _needs([pod])
-        for node in (node for node in self._nodes if _admits(node, pod)):
-            used, allocatable = self._used_on(node), node.status.allocatable
-            if all(used[name] + amount <= _amount(allocatable.get(name, "0")) for name, amount in needs.items()):
-                used.update(needs)
-                return True
+        for _ in range(len(self._nodes)):
+            node = self._nodes[0]
+            if node.name != pod.spec.node_name and _admits(node, pod):
+                used, placed, allocatable = self._used_on(node), self._placed[node.name], node.status.allocatable
+                free = (_amount(allocatable.get(name, "0")) - used[name] - placed[name] for name in needs)
+                if all(map(operator.le, needs.values(), free)):
+                    placed.update(needs)
+                    return True
+            self._nodes.rotate(-1)  # the next pod does not begin with the nodes that are full
         self._unplaceable.add(pod.workload)
         return False
+
+    def forget_placements(self) -> None:
+        """For when the node that they came from is back in service."""
+        self._placed.clear()
+        self._unplaceable.clear()
 
     def _used_on(self, node: Node) -> Counter[str]:
         if node.name not in self._used:

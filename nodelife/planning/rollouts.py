@@ -1,8 +1,9 @@
 """Planning a group's rollout, as if `nodelife roll` were run now."""
 
+import heapq
 import math
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from msgspec import Struct
@@ -18,22 +19,23 @@ from lifecycle.model.groups import Fleet, Group, Roll
 from lifecycle.model.holds import options_from
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import Member, Want
-from lifecycle.model.policy import ProviderSpec
+from lifecycle.model.policy import DrainRule, ProviderSpec
 from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.text import some
 from lifecycle.model.view import NEXT_IN_LINE, Seat
-from lifecycle.model.workloads import Contents
-from lifecycle.rules import slots
+from lifecycle.rules import local_volumes, slots
 from lifecycle.rules.amounts import max_unavailable, rounded_up
 from lifecycle.rules.fates import Treatment
-from lifecycle.rules.forecast import Finding, fates_on, forecast
+from lifecycle.rules.forecast import WAIT_COMPLETED, Finding, NodePlan, WorkloadPlan, distinct
 from lifecycle.rules.gates import closed_gate, control_plane_wait
 from lifecycle.rules.order import update_order, with_budgets
 from lifecycle.rules.standing import standing_of
 from nodelife.cli.common import settings
 from nodelife.cli.targets import all_nodes
-from nodelife.planning.drains import contents_by_node
-from nodelife.planning.guests import Guests
+from nodelife.planning.capacity import Capacity
+from nodelife.planning.survey import Survey
+
+MOST_WITHOUT_ROOM = 20  # nodes to warn of; each costs a search of the whole cluster
 
 
 class Turn(Struct, frozen=True):
@@ -52,6 +54,8 @@ class RolloutPlan(Struct, frozen=True, rename="camel"):
     findings: tuple[Finding, ...] = ()
     likely_seconds: float | None = None
     past_updates: int = 0
+    workloads: tuple[WorkloadPlan, ...] = ()
+    rules: tuple[DrainRule, ...] = ()
 
 
 def plan_rollout(api: Api, group: Group, unapplied: Sequence[Group], *, everything: bool) -> RolloutPlan:
@@ -65,24 +69,64 @@ def plan_rollout(api: Api, group: Group, unapplied: Sequence[Group], *, everythi
     findings = list(_about_the_group(group, fleet, seats, now))
 
     due = {seat.name: seat for seat in seats if seat.member.want is Want.UPDATE and not seat.member.skip}
-    contents = contents_by_node(api, [node for node in nodes if node.name in due], [group.spec.drain])
-    options, evictions = options_from(group.spec.drain), {}
-    guests = Guests(api, [node for node in nodes if node.name in due], now)
-    for node in (node for node in nodes if node.name in due):
-        plan = guests.added_to(forecast(node, guests.without_signal(node, contents[node.name]), options, now))
-        findings += [replace(one, subject=f"{node.name}: {one.subject}") for one in plan.findings]
-        if not any(finding.blocks for finding in plan.findings):
-            evictions[node.name] = sum(pod.wave is not None and pod.fate != Treatment.LEAVING for pod in plan.pods)
-        full = {budget.key for budget in contents[node.name].budgets if not budget.room}
-        if any(full.intersection(pod.budgets) for pod in plan.pods):
-            due[node.name] = replace(due[node.name], member=replace(due[node.name].member, would_stall=True))
-    ordered = _in_order(group, [due[name] for name in evictions], seats, contents, now)
+    plans, survey = _plan_nodes(api, group, [node for node in nodes if node.name in due], nodes, now)
+    findings += [replace(one, subject=f"{plan.node}: {one.subject}") for plan in plans for one in plan.findings]
+    going = [plan for plan in plans if not any(one.blocks or one.reason == WAIT_COMPLETED for one in plan.findings)]
+    evictions = {
+        plan.node: sum(pod.wave is not None and pod.fate != Treatment.LEAVING for pod in plan.pods) for plan in going
+    }
+    ordered = _in_order(group, [due[plan.node] for plan in going], seats, survey)
     order = tuple(Turn(seat.name, seat.zone, evictions[seat.name], seat.member.causes) for seat in ordered)
     findings += _about_the_control_plane(api, group, ordered)
     width, surge = _pace(group, fleet, len(seats))
     median, past = _past_updates(api, group.name) if order else (None, 0)
     likely = None if median is None else round(median * _rounds(group, ordered, width + surge), 1)
-    return RolloutPlan(group.name, len(seats), width, surge, order, tuple(findings), likely, past)
+    workloads, rules = _workloads(going, width + surge), distinct(rule for plan in plans for rule in plan.rules)
+    return RolloutPlan(group.name, len(seats), width, surge, order, tuple(findings), likely, past, workloads, rules)
+
+
+def _plan_nodes(
+    api: Api, group: Group, due: Sequence[Node], members: Sequence[Node], now: datetime
+) -> tuple[list[NodePlan], Survey]:
+    survey = Survey(api, due, dict.fromkeys((node.name for node in due), options_from(group.spec.drain)), now)
+    outside = api.cached_items(paths.NODES, Node, _outside(group)) if due else []
+    capacity = Capacity({node.name: node for node in (*members, *outside)}.values(), survey.pods_on)
+    plans, without_room = [], 0
+    for node in due:
+        plan, findings = survey.plan(node), []
+        if without_room < MOST_WITHOUT_ROOM and not group.spec.rollout.surges:  # a surge machine brings room
+            capacity.forget_placements()
+            findings = survey.lack_of_room(node, capacity)
+            without_room += bool(findings)
+        volumes = survey.volumes[node.name]
+        are_at_stake = volumes and local_volumes.are_at_stake(node, group, Want.UPDATE)
+        if are_at_stake and (loss := local_volumes.loss_of(volumes, group, Want.UPDATE)):
+            findings.append(Finding("its machine", loss.reason, loss.message, True))
+        plans.append(replace(plan, findings=(*plan.findings, *findings)))
+    return plans, survey
+
+
+def _outside(group: Group) -> dict[str, str]:
+    """A query that spares reading the members again, where one requirement is all that makes a member."""
+    selector = group.spec.selector
+    if len(selector.match_labels) != 1 or selector.match_expressions:
+        return {}
+    return {"labelSelector": str(selector).replace("=", "!=")}
+
+
+def _workloads(plans: Sequence[NodePlan], at_once: int) -> tuple[WorkloadPlan, ...]:
+    """The lowest that each could get, if the nodes with most of its pods went together."""
+    by_name = defaultdict(list)
+    for one in (one for plan in plans for one in plan.workloads):
+        by_name[one.workload].append(one)
+
+    def combined(own: list[WorkloadPlan]) -> WorkloadPlan:
+        worst = min(own, key=lambda one: (one.fewest_ready, -one.moving))
+        together = sum(heapq.nlargest(max(1, at_once), (one.moving for one in own)))
+        fewest = worst.ready - min(worst.may_be_down, together)
+        return replace(worst, moving=sum(one.moving for one in own), fewest_ready=fewest)
+
+    return tuple(combined(own) for _, own in sorted(by_name.items()))
 
 
 def _pace(group: Group, fleet: Fleet, size: int) -> tuple[int, int]:
@@ -112,18 +156,16 @@ def _about_the_control_plane(api: Api, group: Group, ordered: list[Seat]) -> Ite
             yield Finding(first.name, wait.reason, wait.message, wait.is_stuck)
 
 
-def _in_order(
-    group: Group, due: list[Seat], everyone: list[Seat], contents: Mapping[str, Contents], now: datetime
-) -> list[Seat]:
+def _in_order(group: Group, due: list[Seat], everyone: list[Seat], survey: Survey) -> list[Seat]:
     """The service chooses among those that are next in line by age, so the plan looks no further ahead."""
-
-    def weighed(seat: Seat) -> Seat:
-        fates = fates_on(contents[seat.name], options_from(group.spec.drain), now)
-        return replace(seat, member=with_budgets(seat.member, fates, contents[seat.name]))
-
-    line = update_order(group, due, everyone)
+    weighed = {
+        seat.name: replace(seat, member=with_budgets(seat.member, survey.fates[seat.name], survey.contents[seat.name]))
+        for seat in due
+    }
+    by_age = [replace(seat, member=replace(seat.member, budgets=())) for seat in weighed.values()]
+    line = update_order(group, by_age, everyone)
     choosable = sum(seat.is_control_plane for seat in line) + NEXT_IN_LINE
-    return [*update_order(group, list(map(weighed, line[:choosable])), everyone), *line[choosable:]]
+    return [*update_order(group, [weighed[seat.name] for seat in line[:choosable]], everyone), *line[choosable:]]
 
 
 def _as_if_rolling(group: Group, now: datetime, everything: bool) -> Group:

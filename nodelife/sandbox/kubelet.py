@@ -1,9 +1,10 @@
 """One process that plays the kubelet of every sandbox node.
 
-Run as `python -m nodelife.sandbox.kubelet KUBECONFIG FOLDER`. A node is down while FOLDER holds a file of its name;
-SIGUSR1 says that those files have changed.
+Run as `python -m nodelife.sandbox.kubelet KUBECONFIG FOLDER`. FOLDER holds the state of the hosts, and SIGUSR1 says
+that it has changed.
 """
 
+import functools
 import heapq
 import signal
 import sys
@@ -19,6 +20,7 @@ from lifecycle.kube.api import STRATEGIC, Api, Event
 from lifecycle.kube.errors import ApiError, UnreachableError
 from nodelife.sandbox import pods
 from nodelife.sandbox.credentials import connect
+from nodelife.sandbox.hosts import Host, Hosts
 from nodelife.sandbox.pods import Pod, Step
 
 PODS = "/api/v1/pods"
@@ -37,9 +39,9 @@ class Plan:
 
 
 class Kubelet:
-    def __init__(self, api: Api, down: Path) -> None:
+    def __init__(self, api: Api, hosts: Hosts) -> None:
         self._api = api
-        self._down = down
+        self._hosts = hosts
         self._changed = threading.Condition()  # guards the three below
         self._pods: dict[str, Pod] = {}
         self._plans: dict[str, Plan] = {}
@@ -84,10 +86,11 @@ class Kubelet:
         """Look again at the pods of each node that goes down or comes back."""
         while True:
             signal.sigwait({signal.SIGUSR1})
-            down = {path.name for path in self._down.iterdir()}
+            host_of = functools.cache(self._hosts.of)
             with self._changed:
                 for pod in self._pods.values():
-                    if not pod.ready or pod.metadata.deletion_timestamp or pod.spec.node_name in down:
+                    host = host_of(pod.spec.node_name, pod.metadata.namespace)
+                    if pod.metadata.uid in self._plans or pods.next_step(pod, host):
                         self._consider(pod)
 
     def _list(self) -> str:
@@ -105,8 +108,11 @@ class Kubelet:
             self._pods.pop(uid, None)
             self._plans.pop(uid, None)
 
+    def _host_of(self, pod: Pod) -> Host:
+        return self._hosts.of(pod.spec.node_name, pod.metadata.namespace)
+
     def _next_step(self, pod: Pod) -> tuple[Step, float] | None:
-        return pods.next_step(pod, node_up=not (self._down / pod.spec.node_name).exists())
+        return pods.next_step(pod, self._host_of(pod))
 
     def _consider(self, pod: Pod) -> None:
         uid = pod.metadata.uid
@@ -156,24 +162,18 @@ class Kubelet:
                 self._schedule(uid, Plan(plan.step, time.monotonic() + retry_after))
 
     def _write(self, pod: Pod, step: Step) -> None:
-        match step:
-            case Step.REMOVE:
-                self._api.delete(pod.path, uid=pod.metadata.uid, grace_seconds=0)
-                return
-            case Step.LOSE_CONTACT:
-                status = {"conditions": [{"type": "Ready", "status": "False", "lastTransitionTime": pods.timestamp()}]}
-            case Step.FINISH | Step.KILL:
-                status = pods.status(pod, (step is Step.FINISH and pod.final_phase) or "Failed")
-            case Step.RUN_READY | Step.RUN_UNREADY:
-                status = pods.status(pod, "Running", ready=step is Step.RUN_READY)
+        if step is Step.REMOVE:
+            self._api.delete(pod.path, uid=pod.metadata.uid, grace_seconds=0)
+            return
+        status = pods.status_after(pod, step, self._host_of(pod))
         # The version keeps a late write from undoing what someone else just did to the pod.
         patch = {"metadata": {"resourceVersion": pod.metadata.resource_version}, "status": status}
         self._api.patch(f"{pod.path}/status", patch, msgspec.Raw, content_type=STRATEGIC)
 
 
-def main(kubeconfig: str, down: str) -> None:
+def main(kubeconfig: str, folder: str) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR1})  # before any thread starts, for sigwait
-    kubelet = Kubelet(connect(Path(kubeconfig), "kubelet"), Path(down))
+    kubelet = Kubelet(connect(Path(kubeconfig), "kubelet"), Hosts(Path(folder)))
     for loop in (kubelet.work, kubelet.follow_nodes):
         threading.Thread(target=loop, daemon=True).start()
     kubelet.watch()

@@ -46,6 +46,7 @@ class Machines:
         self.reboot_seconds = reboot_seconds  # also how long a new machine takes to join
         self.secret = secret
         self.replace_on_update = False
+        self.reboots_unnoticed = False
         self.record_pods = False
         self.node_info: dict[str, str] = {}  # kubelet_version, kernel_version and os_image of updated and new nodes
         self.labels: dict[str, str] = {}  # added to updated and new nodes
@@ -113,7 +114,9 @@ class Machines:
         name = node["metadata"]["name"]
         returns = name not in self.never_return
         if action == "update" and not self.replace_on_update and returns:
-            self._box.reboot_node(name, self.reboot_seconds, labels=self.labels, **self.node_info)
+            self._box.reboot_node(
+                name, self.reboot_seconds, labels=self.labels, unnoticed=self.reboots_unnoticed, **self.node_info
+            )
             return
         if action != "surge":
             self._box.kill_node(name)

@@ -11,6 +11,7 @@ from typing import Any
 from lifecycle.kube.api import STRATEGIC, Json
 from lifecycle.kube.errors import ApiError, UnreachableError
 from nodelife.sandbox.control_plane import ControlPlane
+from nodelife.sandbox.hosts import Hosts
 from nodelife.sandbox.pods import timestamp
 
 NODES = "/api/v1/nodes"
@@ -31,6 +32,7 @@ class Nodes(ControlPlane):
     def __init__(self, folder: Path, controllers: bool = True) -> None:
         super().__init__(folder, controllers)
         self._reboots: dict[str, threading.Event] = {}  # set one to cancel that reboot
+        self._hosts = Hosts(self._down)
 
     def __exit__(self, *_: object) -> None:
         for name in list(self._reboots):
@@ -95,13 +97,24 @@ class Nodes(ControlPlane):
         self._set_kubelet(name, up=True)
 
     def reboot_node(
-        self, name: str, seconds: float = 0.0, *, labels: Mapping[str, str] | None = None, **node_info: str
+        self,
+        name: str,
+        seconds: float = 0.0,
+        *,
+        labels: Mapping[str, str] | None = None,
+        unnoticed: bool = False,
+        **node_info: str,
     ) -> None:
-        """Go NotReady now. After `seconds`, be Ready with a new boot ID and these labels and versions."""
+        """Go NotReady now. After `seconds`, be Ready with a new boot ID and these labels and versions.
+
+        With `unnoticed`, the node and its pods look Ready throughout, as in a reboot within the monitor's grace period.
+        """
         if unknown := node_info.keys() - NODE_INFO.keys():
             raise TypeError(f"a node does not report {', '.join(unknown)}; choose from {', '.join(NODE_INFO)}")
         info = {NODE_INFO[key]: value for key, value in node_info.items()} | {"bootID": str(uuid.uuid4())}
-        metadata = {"uid": self._take_down(name, "False")["metadata"]["uid"], "labels": dict(labels or {})}
+        node = self._take_down(name, None if unnoticed else "False")
+        self._hosts.set_boot(name, info["bootID"])
+        metadata = {"uid": node["metadata"]["uid"], "labels": dict(labels or {})}
         cancelled = self._reboots[name] = threading.Event()
         threading.Thread(target=self._boot, args=(name, seconds, cancelled, metadata, info), daemon=True).start()
 
@@ -113,11 +126,11 @@ class Nodes(ControlPlane):
                 del condition["lastTransitionTime"]
         return self._patch_status(name, {"status": {"conditions": [condition]}})
 
-    def _take_down(self, name: str, status: str) -> Json:
-        self.api.get(f"{NODES}/{name}", Json)  # an unknown name must not leave a mark
+    def _take_down(self, name: str, status: str | None) -> Json:
+        node = self.api.get(f"{NODES}/{name}", Json)  # an unknown name must not leave a mark
         self._cancel_reboot(name)
-        self._set_kubelet(name, up=False)
-        return self.set_condition(name, "Ready", status)
+        self._set_kubelet(name, up=False, is_missed=status is not None)
+        return self.set_condition(name, "Ready", status) if status else node
 
     def _boot(self, name: str, seconds: float, cancelled: threading.Event, metadata: Json, info: Json) -> None:
         while not cancelled.wait(seconds):
@@ -140,15 +153,11 @@ class Nodes(ControlPlane):
     def _patch_status(self, name: str, patch: Json) -> Json:
         return self.api.patch(f"{NODES}/{name}/status", patch, Json, content_type=STRATEGIC)
 
-    def _set_kubelet(self, name: str, *, up: bool) -> None:
-        mark = self._down / name
-        if up and not mark.exists():
-            return
-        if up:
-            mark.unlink(missing_ok=True)
-        else:
-            mark.touch()
-        self.kubelet.send(signal.SIGUSR1)
+    def _set_kubelet(self, name: str, *, up: bool, is_missed: bool = True) -> None:
+        if not up:
+            self._hosts.set_down(name, is_missed=is_missed)
+        if not up or self._hosts.set_up(name):
+            self.kubelet.send(signal.SIGUSR1)
 
 
 def _condition(kind: str, status: str, reason: str = "") -> Json:

@@ -7,12 +7,15 @@ from enum import Enum, auto
 import msgspec
 
 from lifecycle.kube.api import Json
+from nodelife.sandbox.hosts import Host
 
 START_SECONDS = "sandbox.nodelife.dev/start-seconds"
 STOP_SECONDS = "sandbox.nodelife.dev/stop-seconds"
 READY = "sandbox.nodelife.dev/ready"  # "false" keeps a running pod unready
 FINISH = "sandbox.nodelife.dev/finish"  # Succeeded or Failed; Never keeps a Job's pod running
+AFTER_REBOOT = "sandbox.nodelife.dev/after-reboot"  # Crash: it never runs again on a node that has rebooted
 
+REPORT_SECONDS = 1  # a kubelet posts its new boot ID about this long before the status of any pod
 FINISHED = ("Succeeded", "Failed")
 
 
@@ -56,6 +59,7 @@ class Container(Part):
 
 class Spec(Part):
     node_name: str = ""
+    restart_policy: str = "Always"
     containers: tuple[Container, ...] = ()
 
 
@@ -64,10 +68,16 @@ class Condition(Part):
     status: str
 
 
+class ContainerStatus(Part):
+    container_id: str = msgspec.field(default="", name="containerID")
+    restart_count: int = 0
+
+
 class Status(Part):
     phase: str = "Pending"
     start_time: str | None = None
     conditions: tuple[Condition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
 
 
 class Pod(Part):
@@ -88,6 +98,15 @@ class Pod(Part):
         return next((owner for owner in self.metadata.owner_references if owner.controller), None)
 
     @property
+    def boot(self) -> str | None:
+        """The one in which its containers were started, which their IDs tell."""
+        first = next(iter(self.status.container_statuses), None)
+        return first.container_id.partition("@")[2] if first and first.container_id else None
+
+    def crashes_on(self, host: Host) -> bool:
+        return bool(host.boot) and self.metadata.annotations.get(AFTER_REBOOT) == "Crash"
+
+    @property
     def can_be_ready(self) -> bool:
         probes = [probe for each in self.spec.containers for probe in (each.startup_probe, each.readiness_probe)]
         failing = any(probe.exec.command[:1] in (("/bin/false",), ("false",)) for probe in probes)
@@ -105,16 +124,18 @@ class Step(Enum):
     RUN_READY = auto()
     RUN_UNREADY = auto()
     LOSE_CONTACT = auto()
+    FAIL_TO_PULL = auto()
+    RESTART = auto()
     FINISH = auto()
     KILL = auto()
     REMOVE = auto()
 
 
-def next_step(pod: Pod, *, node_up: bool) -> tuple[Step, float] | None:
+def next_step(pod: Pod, host: Host) -> tuple[Step, float] | None:
     """What should happen to a bound pod next, and after how many seconds."""
-    if not node_up:
+    if not host.is_up:
         # The node lifecycle controller does this only for silence that it noticed itself.
-        return (Step.LOSE_CONTACT, 0) if pod.ready else None
+        return (Step.LOSE_CONTACT, 0) if pod.ready and host.is_missed else None
     finished = pod.status.phase in FINISHED
     if pod.metadata.deletion_timestamp:
         grace = pod.metadata.deletion_grace_period_seconds
@@ -124,22 +145,40 @@ def next_step(pod: Pod, *, node_up: bool) -> tuple[Step, float] | None:
         return (Step.REMOVE, delay) if grace else None
     if finished:
         return None
+    if pod.boot not in (None, host.boot):
+        return Step.RESTART, REPORT_SECONDS
+    if pod.status.phase == "Pending" and not host.can_pull:
+        return None if pod.status.container_statuses else (Step.FAIL_TO_PULL, 0)
     start = _seconds(pod, START_SECONDS)
     if pod.final_phase:
         return Step.FINISH, start
-    if pod.can_be_ready:
+    if pod.can_be_ready and not pod.crashes_on(host):
         return None if pod.ready else (Step.RUN_READY, start)
     if pod.ready:
         return Step.RUN_UNREADY, 0
     return None if pod.status.phase == "Running" else (Step.RUN_UNREADY, start)
 
 
-def status(pod: Pod, phase: str, *, ready: bool = False) -> Json:
+def status_after(pod: Pod, step: Step, host: Host) -> Json:
+    match step:
+        case Step.LOSE_CONTACT:
+            return {"conditions": [{"type": "Ready", "status": "False", "lastTransitionTime": timestamp()}]}
+        case Step.FINISH | Step.KILL:
+            return status(pod, (step is Step.FINISH and pod.final_phase) or "Failed", host)
+        case Step.FAIL_TO_PULL:
+            waiting = {"reason": "ImagePullBackOff", "message": 'Back-off pulling image "sandbox"'}
+            return status(pod, "Pending", host, state={"waiting": waiting})
+        case Step.RESTART if pod.spec.restart_policy == "Never":  # the runtime has lost track of it
+            return status(pod, "Failed", host, state={"terminated": {"exitCode": 255, "reason": "Unknown"}})
+    state = {"waiting": {"reason": "CrashLoopBackOff"}} if pod.crashes_on(host) else None
+    return status(pod, "Running", host, ready=step is Step.RUN_READY, state=state)
+
+
+def status(pod: Pod, phase: str, host: Host, *, ready: bool = False, state: Json | None = None) -> Json:
     """For a strategic merge patch, which leaves the conditions of others alone."""
     now = timestamp()
     started = pod.status.start_time or now
-    state: Json = {"running": {"startedAt": started}}
-    if phase in FINISHED:
+    if state is None and phase in FINISHED:
         code, reason = (0, "Completed") if phase == "Succeeded" else (1, "Error")
         state = {"terminated": {"exitCode": code, "reason": reason, "startedAt": started, "finishedAt": now}}
     wanted = {"PodScheduled": True, "Initialized": True, "ContainersReady": ready, "Ready": ready}
@@ -148,8 +187,20 @@ def status(pod: Pod, phase: str, *, ready: bool = False) -> Json:
         for kind, value in wanted.items()
         if Condition(kind, str(value)) not in pod.status.conditions
     ]
+    restarts = max((one.restart_count for one in pod.status.container_statuses), default=0)
+    run: Json = {
+        "restartCount": restarts + (pod.boot not in (None, host.boot) and phase not in FINISHED),
+        "ready": ready,
+    }
+    run |= {} if phase == "Pending" else {"containerID": f"sandbox://{pod.metadata.uid}@{host.boot}"}
     containers = [
-        {"name": each.name, "image": each.image, "imageID": "", "ready": ready, "restartCount": 0, "state": state}
+        {
+            "name": each.name,
+            "image": each.image,
+            "imageID": "",
+            "state": state or {"running": {"startedAt": started}},
+            **run,
+        }
         for each in pod.spec.containers
     ]
     return {"phase": phase, "startTime": started, "conditions": conditions, "containerStatuses": containers}

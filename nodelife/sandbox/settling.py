@@ -1,15 +1,16 @@
 """Decides whether a namespace has come to rest."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from lifecycle.kube.api import Api, Json
+from nodelife.sandbox.hosts import Hosts
 from nodelife.sandbox.pods import FINISHED, Condition, Pod, next_step
 
 Labels = frozenset[tuple[str, str]]
 
 
-def first_unsettled(api: Api, namespace: str, *, down: Collection[str], controllers: bool, patient: bool) -> str:
+def first_unsettled(api: Api, namespace: str, *, hosts: Hosts, controllers: bool, patient: bool) -> str:
     """Names something that is still changing, or returns "". While `patient`, failures count as changing."""
     pods = [
         pod
@@ -18,7 +19,7 @@ def first_unsettled(api: Api, namespace: str, *, down: Collection[str], controll
     ]
     for pod in pods:
         if pod.spec.node_name:
-            changing = next_step(pod, node_up=pod.spec.node_name not in down) is not None
+            changing = next_step(pod, hosts.of(pod.spec.node_name, namespace)) is not None
         else:
             changing = controllers and (patient or Condition("PodScheduled", "False") not in pod.status.conditions)
         if changing:

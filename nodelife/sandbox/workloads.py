@@ -1,5 +1,6 @@
 """Puts pods, their controllers and their disruption budgets in the sandbox."""
 
+import signal
 import time
 from typing import Unpack
 
@@ -7,6 +8,7 @@ from lifecycle.kube.api import STRATEGIC, Json
 from lifecycle.kube.errors import ApiError
 from nodelife.sandbox import manifests, pods, settling
 from nodelife.sandbox.control_plane import ControlPlane
+from nodelife.sandbox.hosts import Hosts
 from nodelife.sandbox.manifests import PodOptions
 from nodelife.sandbox.pods import Pod
 from nodelife.sandbox.waiting import until
@@ -93,7 +95,7 @@ class Workloads(ControlPlane):
             waiting = settling.first_unsettled(
                 self.api,
                 namespace,
-                down={path.name for path in self._down.iterdir()},
+                hosts=Hosts(self._down),
                 controllers=self.controllers,
                 patient=time.monotonic() - began < PATIENCE_SECONDS,
             )
@@ -103,6 +105,11 @@ class Workloads(ControlPlane):
             until(settled, seconds)
         except TimeoutError:
             raise TimeoutError(f"waited {seconds:g} s for {waiting} in namespace {namespace}") from None
+
+    def set_pulls(self, namespace: str, *, work: bool) -> None:
+        """While they do not, as when a registry is down, no new pod of the namespace starts."""
+        Hosts(self._down).set_pulls(namespace, work=work)
+        self.kubelet.send(signal.SIGUSR1)
 
     def set_pod_ready(self, namespace: str, name: str, ready: bool) -> None:
         self._report(namespace, name, "Running", ready, {pods.READY: str(ready).lower()})
@@ -114,7 +121,8 @@ class Workloads(ControlPlane):
         def written() -> bool:
             pod = self.api.get(f"/api/v1/namespaces/{namespace}/pods/{name}", Pod)
             metadata = {"resourceVersion": pod.metadata.resource_version, "annotations": annotations}
-            patch = {"metadata": metadata, "status": pods.status(pod, phase, ready=ready)}
+            host = Hosts(self._down).of(pod.spec.node_name, namespace)
+            patch = {"metadata": metadata, "status": pods.status(pod, phase, host, ready=ready)}
             try:
                 self.api.patch(f"{pod.path}/status", patch, Pod, content_type=STRATEGIC)
             except ApiError as error:

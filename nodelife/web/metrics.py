@@ -85,7 +85,12 @@ def _operations(store: Store) -> Iterator[Metric]:
 
 
 def _fleet(store: Store) -> Iterator[Metric]:
-    nodes = Counter((node.cluster, node.node_group, node.state) for node in present.nodes(store))
-    yield _family("nodes", "Nodes by group and state.", "group state", nodes.items())
+    nodes = present.nodes(store)
+    by_state = Counter((node.cluster, node.node_group, node.state) for node in nodes)
+    yield _family("nodes", "Nodes by group and state.", "group state", by_state.items())
+    skipped = {(node.cluster, node.node_group, node.node): 1 for node in nodes if node.passed_over}
+    yield _family(
+        "node_skipped", "1 for a node that a roll, a repair or a termination skips.", "group node", skipped.items()
+    )
     halted = (([cluster, group.name], bool(group.halts)) for cluster, group in present.groups(store))
     yield _family("group_halted", "1 while a group's rollout is halted.", "group", halted)

@@ -182,3 +182,5 @@ def _troubles(store: Store, nodes: list[NodeNow], groups: list[Group], unfinishe
             yield Trouble(failure.kind, failure.name, "pass failing", message)
     for node in nodes:
         yield from (Trouble(work.NODE, node.node, "bad request", problem) for problem in node.problems)
+        if node.passed_over:
+            yield Trouble(work.NODE, node.node, "skipped", node.passed_over)

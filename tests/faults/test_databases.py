@@ -94,3 +94,37 @@ def test_work_is_not_applied_to_another_cluster(world, running, tmp_path):
             until(lambda: len({row.cluster for row in world.rows(node, "taint") + world.rows(node, "hold")}) == 2)
         assert [one for one in other.requests() if one.user == "bob" and one.name == node] == []
     assert ([one.phase for one in world.operations(node)], world.rows(node, "delete")) == (["Draining"], [])
+
+
+def with_a_detached_pod(world):
+    node = world.loaded_node(replicas=1)
+    (pod,) = world.pods(node)
+    world.box.set_pulls(world.name, work=False)
+    world.hold(node)
+    world.wait_says(node, names.DRAINED, "ImagePullBackOff")
+    assert world.detached() == [pod]
+    return node, pod
+
+
+def test_release_gives_a_detached_pod_back(world, running):
+    node, pod = with_a_detached_pod(world)
+    running.stop()
+    assert f"{pod} given back" in world.run("release", node)
+    until(lambda: world.pods() == [pod], what="the ReplicaSet to drop the new pod")
+    assert (world.detached(), world.is_cordoned(node)) == ([], False)
+
+
+@pytest.mark.parametrize("stands", [True, False], ids=["the request stands", "it was withdrawn"])
+def test_a_new_database_leaves_no_stray_pod(world, running, second, stands):
+    node, pod = with_a_detached_pod(world)
+    running.stop()
+    with world.readiness() as seen:
+        world.box.set_pulls(world.name, work=stands)
+        if not stands:
+            world.let_go(node)
+        second.run("take-over")
+        with second.stage.service(workers=1):
+            world.wait_for(node, names.DRAINED) if stands else world.wait_cordoned(node, False)
+            assert world.detached() == []
+            until(lambda: len(world.pods()) == 1, what="one pod to be left")
+    assert (seen.fewest, pod in world.pods()) == ({"web": 1}, not stands)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,17 +13,18 @@ from lifecycle.model.holds import options_from
 from lifecycle.model.marks import DrainState
 from lifecycle.model.operation import Kind, Operation, Refused
 from lifecycle.model.policy import DrainPolicy
-from lifecycle.model.snapshot import NodeSnapshot
-from lifecycle.model.steps import Evict, Removed, Restart
-from lifecycle.model.workloads import SYSTEM_CRITICAL_PRIORITY, Contents, Deployment
+from lifecycle.model.snapshot import LoadBalancers, NodeSnapshot
+from lifecycle.model.steps import Evict, Removed
+from lifecycle.model.workloads import SYSTEM_CRITICAL_PRIORITY, Contents
 from lifecycle.rules.drain import assess
 from lifecycle.rules.evictions import remember
-from lifecycle.rules.forecast import forecast
+from lifecycle.rules.forecast import fates_on, forecast
 from lifecycle.rules.verdicts import Request
 from tests.rules import making
 from tests.rules.making import HOUR, NOW, SECOND, seeded
 
 NODE = making.node()
+NO_LIMITS = {"ReplicaSet shop/owner": None, **{f"PodDisruptionBudget shop/{app}": None for app in "abc"}}
 APPS = st.sampled_from(["a", "b", "c"])
 
 
@@ -74,7 +74,8 @@ class Drain:
         self.operation = Operation("id", Kind.DRAIN, NODE.name, NODE.uid, "", Actor(), NOW)
 
     def look(self):
-        snapshot = NodeSnapshot(self.now, NODE.name, NODE.uid, self.node, contents=self.contents)
+        seen = {"contents": self.contents, "workloads": NO_LIMITS, "load_balancers": LoadBalancers()}
+        snapshot = NodeSnapshot(self.now, NODE.name, NODE.uid, self.node, **seen)
         drain = assess(snapshot, self.node, self.operation, self.requests)
         self.operation = replace(self.operation, drain=drain.memory)
         self.verdicts, self.step = drain.verdicts, drain.step
@@ -99,6 +100,10 @@ class Drain:
             self.accept(removals)
             self.finish_leaving()
         return rounds
+
+
+def plan_of(found, asked):
+    return forecast(NODE, fates_on(NODE, found, asked, NOW), found, asked, NO_LIMITS)
 
 
 def stays(pod, asked):
@@ -128,7 +133,7 @@ def test_a_blocker_stops_the_first_eviction_and_the_plan_foresees_it(found, aske
     drain, is_blocked = Drain(found, asked), any(needs_permission(pod, asked) for pod in found.pods)
     removals = drain.look()
     assert (drain.verdicts[0].state is DrainState.BLOCKED) == is_blocked
-    assert any(finding.blocks for finding in forecast(NODE, found, asked, NOW).findings) == is_blocked
+    assert any(finding.blocks for finding in plan_of(found, asked).findings) == is_blocked
     assert not (is_blocked and removals)
 
 
@@ -145,7 +150,7 @@ def test_no_more_is_asked_of_a_budget_than_its_room(found, asked):
 @given(contents(rooms=(1, 2)), options)
 def test_with_room_it_ends_having_moved_what_the_plan_said_critical_pods_last(found, asked):
     asked = replace(asked, force=True, delete_empty_dir_data=True)
-    drain, plan = Drain(found, asked), forecast(NODE, found, asked, NOW)
+    drain, plan = Drain(found, asked), plan_of(found, asked)
     rounds = drain.run()
     assert drain.verdicts[0].state is DrainState.DRAINED
     assert all(stays(pod, asked) for pod in drain.contents.pods)
@@ -203,17 +208,7 @@ def test_only_ending_a_broken_node_goes_on_past_a_pod_that_will_not_stop(kind, r
     assert drain.verdicts[0].state is not DrainState.DRAINED
 
 
-@pytest.mark.parametrize(("of_the_pod", "restarts"), [("2027-03-03T19:00:00+09:00", True), ("earlier", False)])
-def test_surge_restarts_unless_a_restart_is_replacing_the_pod_already(of_the_pod, restarts):
-    template = {"metadata": {"annotations": {names.RESTARTED_AT: "2027-03-03T19:00:00+09:00"}}}
-    deployment = msgspec.convert({"metadata": {}, "spec": {"template": template}}, Deployment)
-    pod = making.pod("p", annotations={names.RESTARTED_AT: of_the_pod})
-    drain = Drain(Contents((pod,), deployments={"ReplicaSet": deployment}), options_from(DrainPolicy(surge=True)))
-    assert drain.look() == ()
-    assert isinstance(drain.step, Restart) == restarts
-
-
 def test_a_label_does_not_overrule_a_rule_that_skips():
     pod = making.pod("p", labels={names.DRAIN_LABEL: "wait-completed"})
     asked = options_from(DrainPolicy(), {"rules": [{"behavior": "Skip"}]})
-    assert [one.fate for one in forecast(NODE, Contents((pod,)), asked, NOW).pods] == ["Stay"]
+    assert [one.fate for one in plan_of(Contents((pod,)), asked).pods] == ["Stay"]

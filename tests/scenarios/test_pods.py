@@ -4,7 +4,6 @@ import json
 import signal
 
 from lifecycle.kube import paths
-from lifecycle.kube.api import Json
 from lifecycle.model import names
 from nodelife.sandbox.waiting import until
 
@@ -31,7 +30,8 @@ def test_pods_that_would_be_lost_block_by_name_before_the_first_eviction(world):
 
     fates, findings = plan_of(world, node, code=1)
     assert fates == {
-        **dict.fromkeys(["web", "memory", "safe"], "Evict"),
+        **dict.fromkeys(["web", "memory"], "Surge"),
+        "safe": "Evict",
         **dict.fromkeys(["cache", "bare"], "Block"),
         **dict.fromkeys(["agent", "mirror"], "Stay"),
         "done": "Clear",
@@ -161,32 +161,6 @@ def test_a_hook_holds_the_drain_and_its_clock(world):
     assert "clocks" not in world.operations(node)[0].state.get("drain", {})
     world.annotate(node, {names.PRE_DRAIN_HOOK + "backup": None})
     world.wait_for(node, names.DRAINED, seconds=10)
-
-
-def test_surge_keeps_a_lone_pod_ready_throughout(world):
-    node = world.node()
-    world.app("lone", start=0.7)
-    world.box.add_budget(world.name, "lone", min_available=1)
-    world.app("recreated", spec={"strategy": {"type": "Recreate"}})
-    world.ready()
-    world.node()
-    assert plan_of(world, node, "--surge")[0] == {"lone": "Surge", "recreated": "Evict"}
-
-    def is_drained():
-        pods = world.api.items(paths.within(paths.PODS, world.name), Json, {"labelSelector": "app=lone"})
-        serving = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
-        assert any(
-            one["status"] == "True"
-            for pod in serving
-            for one in pod["status"].get("conditions", [])
-            if one["type"] == "Ready"
-        )
-        return world.condition(node, names.DRAINED).get("status") == "True"
-
-    world.hold(node, surge=True)
-    until(is_drained)
-    assert [row.detail["deployment"] for row in world.rows(node, "restart")] == [f"{world.name}/lone"]
-    assert [pod.split("-")[0] for pod in world.evictions(code=None)] == ["recreated"]
 
 
 def test_the_plan_warns_when_no_other_node_has_room(world):

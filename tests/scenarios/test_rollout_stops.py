@@ -191,6 +191,7 @@ def test_a_node_that_is_terminated_in_mid_update_is_never_uncordoned(world):
     node, _, machines = blocked_update(world)
     world.annotate(node, {names.TERMINATE: "ScaleDown"})
     world.wait_for(node, names.TERMINATING)
+    world.node()  # for the pod, when the other node's turn comes
     world.change_budget("web", maxUnavailable=1)
     world.wait_gone(node)
     wait_rolled(world)

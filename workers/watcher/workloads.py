@@ -1,7 +1,6 @@
 """The streams that drains wait on: pods, disruption budgets and volume attachments. No copy of them is kept."""
 
 from collections.abc import Sequence
-from types import MappingProxyType
 
 import msgspec
 from msgspec.structs import replace
@@ -10,8 +9,10 @@ from lifecycle.kube import paths
 from lifecycle.model import work
 from lifecycle.model.audit import Action, Transition, field_manager
 from lifecycle.model.groups import groups_of
-from lifecycle.model.workloads import Attachment, Budget, Pod
+from lifecycle.model.volumes import Attachment
+from lifecycle.model.workloads import Budget, Pod
 from lifecycle.rules.evictions import pod_row
+from lifecycle.rules.shortage import fault_of
 from lifecycle.store import objects, trail, view
 from workers.watcher.stream import Batch, Change, Stream
 
@@ -24,13 +25,18 @@ _decode_budget = msgspec.json.Decoder(Budget).decode
 
 class PodStream(Stream):
     name, path, keeps_copies = work.PODS, paths.PODS, False
-    query = MappingProxyType({"fieldSelector": "spec.nodeName!="})
 
     def apply(self, batch: Batch, changes: Sequence[Change]) -> int:
         disrupted: dict[str, Pod] = {}
         for change in changes:
             pod = _decode_pod(change.object)
             is_over = change.is_deleted or pod.is_finished
+            if pod.is_detached or pod.is_serving or fault_of(pod):  # it makes room, or says why none comes
+                batch.wakes.topics.add(work.workload(pod.workload))
+            if not pod.spec.node_name:
+                continue
+            if pod.is_detached and not is_over and not pod.is_deleting:
+                batch.wakes.add(work.Key(work.DETACHED_PODS, pod.spec.node_name), urgent=False)
             if is_over or not pod.is_deleting:  # a drain has nothing to do about a pod that only began to leave
                 batch.wakes.topics.add(work.pods_on(pod.spec.node_name))
             # The condition alone is a plan that may yet be dropped.

@@ -1,0 +1,121 @@
+"""Why a workload lacks Ready pods, from their own status, and how long it is worth waiting for them."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from lifecycle.model.controllers import BUDGET, STATEFUL_SET, Workload
+from lifecycle.model.steps import soonest
+from lifecycle.model.text import some
+from lifecycle.model.workloads import ContainerStatus, Pod
+
+# Enough for an autoscaler to say that it is adding a node, and for a kubelet to try a pull or a start twice more.
+FAULT_PATIENCE = timedelta(minutes=1)
+RECHECK = timedelta(seconds=1)  # no pod's event tells of a controller that is behind, or cannot create a pod
+LONGEST_CAUSE = 300
+_STARTING = ("", "ContainerCreating", "PodInitializing")
+
+
+class Shortage(Struct, frozen=True):
+    message: str  # empty if no pod is lacking
+    has_fault: bool  # something is wrong, and not only slow
+    is_hopeless: bool  # every pod that is lacking has had its time
+    awaited_since: Mapping[str, datetime]
+    again_at: datetime | None
+
+
+class _Awaited(NamedTuple):
+    key: str
+    message: str
+    is_fault: bool
+    patience: timedelta
+
+
+def fault_of(pod: Pod) -> str:
+    """What keeps a pod from starting, or the empty string if it may only be slow."""
+    if (scheduled := pod.status.condition("PodScheduled")) and scheduled.status == "False":
+        return _cause(scheduled.reason or "Unschedulable", scheduled.message)
+    containers = (*pod.status.init_containers, *pod.status.containers)
+    return next(filter(None, map(_container_fault, containers)), "")
+
+
+def _container_fault(container: ContainerStatus) -> str:
+    waiting, ended = container.state.waiting, container.state.terminated or container.last_state.terminated
+    if container.ready:
+        return ""
+    # A container that keeps crashing is in back-off only between its runs.
+    if (
+        ended
+        and ended.exit_code
+        and (container.restart_count > 1 or (waiting and waiting.reason == "CrashLoopBackOff"))
+    ):
+        return _cause(
+            "CrashLoopBackOff", f"container {container.name} ended with code {ended.exit_code} {ended.reason}"
+        )
+    return _cause(waiting.reason, waiting.message) if waiting and waiting.reason not in _STARTING else ""
+
+
+def _cause(reason: str, message: str) -> str:
+    return ": ".join(filter(None, [reason, " ".join(message.split())[:LONGEST_CAUSE].rstrip(".")]))
+
+
+def describe_unready(pod: Pod) -> str:
+    fault = fault_of(pod)
+    return f"{pod.key} cannot start ({fault})" if fault else f"{pod.key} is {pod.status.phase} and not Ready"
+
+
+def _awaited(workload: Workload, timeout: timedelta) -> Iterator[_Awaited]:
+    brief = min(FAULT_PATIENCE, timeout)
+    for pod in workload.unready:
+        message, is_fault = describe_unready(pod), bool(fault_of(pod))
+        if pod.uid in workload.awaited_by_autoscaler:
+            yield _Awaited(pod.uid, f"{message}, and an autoscaler is adding a node for it", is_fault, timeout)
+        else:
+            yield _Awaited(pod.uid, message, is_fault, brief if is_fault else timeout)
+    if len(workload.attached) >= workload.replicas:
+        return
+    # These start a pod only once the one with its name has gone, and often only once the others are Ready.
+    goes_in_turn = workload.kind in (STATEFUL_SET, BUDGET)
+    if goes_in_turn and (leaving := next((pod for pod in workload.pods if pod.is_deleting), None)):
+        grace = timedelta(seconds=min(leaving.spec.termination_grace_period_seconds, 86400))
+        yield _Awaited(leaving.uid, f"{leaving.key} is still shutting down", False, timeout + grace)
+    elif (failure := workload.controller.status.condition("ReplicaFailure")) and failure.is_true:
+        message = f"{workload.name} cannot create a pod ({_cause(failure.reason, failure.message)})"
+        yield _Awaited(workload.name, message, True, brief)
+    elif not (goes_in_turn and workload.unready):
+        patience = timeout if workload.kind == BUDGET else brief  # an operator may have much to do first
+        yield _Awaited(workload.name, f"{workload.name} lacks a pod that is yet to be created", False, patience)
+
+
+def shortage_of(
+    workload: Workload,
+    awaited_since: Mapping[str, datetime],
+    timeout: timedelta,
+    now: datetime,
+    *,
+    deadline: datetime | None = None,
+) -> Shortage:
+    """Time counts from when we began to wait for each pod. A fault gets none past a deadline that came meanwhile."""
+    awaited = list(_awaited(workload, timeout))
+    since = {one.key: awaited_since.get(one.key, now) for one in awaited}
+
+    def given_up_at(one: _Awaited) -> datetime:
+        at = since[one.key] + one.patience
+        return min(at, deadline) if deadline and one.is_fault and since[one.key] < deadline else at
+
+    last = max(map(given_up_at, awaited), default=None)
+    faults = [one.message for one in awaited if one.is_fault]
+    recheck_at = None
+    if not awaited or workload.name in since:
+        recheck_at = now + max(RECHECK, now - since.get(workload.name, now))
+    warm_at = soonest(*(at for at in workload.available_at.values() if at > now))
+    warming_up = ["a new pod has yet to be Ready for minReadySeconds"] if warm_at else []
+    return Shortage(
+        some(faults or [one.message for one in awaited] or warming_up),
+        bool(faults),
+        last is not None and last <= now,
+        since,
+        soonest(last if last and last > now else None, warm_at or recheck_at),
+    )

@@ -1,0 +1,33 @@
+"""The flags that `drain` and `plan` share: which pods go, and what they may cost."""
+
+from typing import Annotated, Any
+
+import typer
+
+from lifecycle.model.holds import DrainOptions
+from nodelife.cli.targets import read_selector
+
+Force = Annotated[bool | None, typer.Option(help="Also evict pods that have no controller.", show_default=False)]
+DeleteData = Annotated[
+    bool | None,
+    typer.Option("--delete-emptydir-data/--no-delete-emptydir-data", help="Also evict pods that have emptyDir data."),
+]
+AllowDowntime = Annotated[
+    bool | None, typer.Option(help="Let only disruption budgets limit evictions, as kubectl does.", show_default=False)
+]
+IgnoreDoNotDisrupt = Annotated[
+    bool | None, typer.Option(help="Also evict pods that ask autoscalers not to.", show_default=False)
+]
+PodSelector = Annotated[str, typer.Option(help="Evict only the pods with these labels.", show_default=False)]
+DisableEviction = Annotated[bool, typer.Option(help="Delete the pods, past their budgets and their workloads' limits.")]
+Surge = Annotated[
+    bool | None, typer.Option(help="Start a pod's replacement first where it would have to wait. On by default.")
+]
+
+
+def policy_fields(*, pod_selector: str, disable_eviction: bool, **switches: bool | None) -> dict[str, Any]:
+    """Only what was given, so that the rest comes from the node's group."""
+    fields = {**switches, "pod_selector": str(read_selector(pod_selector)) or None}
+    fields["disable_eviction"] = disable_eviction or None
+    spelt = dict(zip(DrainOptions.__struct_fields__, DrainOptions.__struct_encode_fields__, strict=True))
+    return {spelt[name]: value for name, value in fields.items() if value is not None}

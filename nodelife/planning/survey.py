@@ -1,0 +1,79 @@
+"""Reading, in few requests, all that the plans of many nodes need."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from lifecycle.kube import contents, paths
+from lifecycle.kube.api import Api
+from lifecycle.kube.volumes import local_volumes
+from lifecycle.kube.workloads import read_workloads
+from lifecycle.model.holds import DrainOptions
+from lifecycle.model.objects import Node
+from lifecycle.model.text import some
+from lifecycle.model.workloads import Budget, Contents, Pod
+from lifecycle.rules.fates import Treatment
+from lifecycle.rules.forecast import Finding, NodePlan, fates_on, forecast
+from lifecycle.rules.workload_limits import serves_a_workload
+from nodelife.planning.capacity import IGNORED, Capacity
+from nodelife.planning.guests import Guests
+
+FEW_NODES = 50  # with more, one list of all pods is quicker than a list for each node
+
+
+def _grouped(pods: Sequence[Pod], key: Callable[[Pod], str]) -> dict[str, list[Pod]]:
+    grouped = defaultdict(list)
+    for pod in pods:
+        grouped[key(pod)].append(pod)
+    return grouped
+
+
+class Survey:
+    def __init__(self, api: Api, nodes: Sequence[Node], options: Mapping[str, DrainOptions], now: datetime) -> None:
+        self._api, self._options, self._now = api, options, now
+        self._all_pods: list[Pod] | None = None
+        self._by_node: dict[str, list[Pod]] = {}
+        self._guests = Guests(api, nodes, now)
+        pods = self.pods_on([node.name for node in nodes])
+        distinct_options = list({id(one): one for one in options.values()}.values())
+        shared = contents.read_contents(api, [pod for own in pods.values() for pod in own], distinct_options)
+        budgets: dict[str, list[Budget]] = defaultdict(list)
+        for budget in shared.budgets:
+            budgets[budget.metadata.namespace].append(budget)
+
+        def sliced(own: list[Pod]) -> Contents:
+            namespaces = sorted({pod.metadata.namespace for pod in own})
+            return replace(shared, pods=tuple(own), budgets=tuple(one for name in namespaces for one in budgets[name]))
+
+        self.contents = {node.name: self._guests.without_signal(node, sliced(pods[node.name])) for node in nodes}
+        self.fates = {node.name: fates_on(node, self.contents[node.name], options[node.name], now) for node in nodes}
+        self.volumes = local_volumes(api, nodes)
+        moving = [pod for node in nodes for pod in pods[node.name] if serves_a_workload(pod, node)]
+        by_namespace = _grouped(self._all_pods, lambda pod: pod.metadata.namespace) if self._all_pods else None
+        self._workloads = read_workloads(api, {pod.workload for pod in moving}, moving=moving, all_pods=by_namespace)
+
+    def pods_on(self, node_names: Sequence[str]) -> dict[str, list[Pod]]:
+        unread = [name for name in node_names if name not in self._by_node] if self._all_pods is None else []
+        if len(unread) > FEW_NODES:
+            self._all_pods = self._api.cached_items(paths.PODS, Pod)
+            self._by_node = _grouped(self._all_pods, lambda pod: pod.spec.node_name)
+        else:
+            found = contents.in_parallel(lambda name: contents.pods_on(self._api, name, since=""), unread)
+            self._by_node |= zip(unread, found, strict=True)
+        return {name: self._by_node.get(name, []) for name in node_names}
+
+    def plan(self, node: Node) -> NodePlan:
+        name = node.name
+        found = forecast(
+            node, self.fates[name], self.contents[name], self._options[name], self._workloads, self.volumes[name]
+        )
+        return self._guests.added_to(found)
+
+    def lack_of_room(self, node: Node, capacity: Capacity) -> list[Finding]:
+        moving = (fate.pod for fate in self.fates[node.name] if fate.treatment is Treatment.EVICT)
+        if not (homeless := [pod.key for pod in moving if pod.metadata.controller and not capacity.place(pod)]):
+            return []
+        message = "no other node seems to have room, and pods that must keep serving would stay; add capacity first"
+        return [Finding(some(homeless, 10), "NoRoom", f"{message}. This estimate ignores {IGNORED}")]

@@ -1,0 +1,75 @@
+"""No machine is ended while it holds a bound volume's data, unless someone has said so."""
+
+import pytest
+
+from lifecycle.kube import paths
+from lifecycle.model import names
+from nodelife.sandbox.waiting import until
+from tests.scenarios.rolling import STALE, updated, wait_rolled
+
+DRIVER = {"csi": {"driver": "disk.example.com", "volumeHandle": "1"}}
+
+
+@pytest.mark.parametrize("updates", [None, "Replace"])
+def test_a_roll_that_may_replace_machines_skips_those_with_local_volumes(world, updates):
+    path, by_driver, zonal = (
+        world.node({names.ZONE: "a", "disk/node": f"{world.name}-n{n}"}, annotations=STALE) for n in (1, 2, 3)
+    )
+    volumes = [world.local_volume("path", path), world.local_volume("lvm", by_driver, "disk/node", DRIVER)]
+    world.local_volume("zonal", zonal, names.ZONE, DRIVER)
+    machines = world.machines()
+    machines.replace_on_update = True
+    world.group(provider={"webhook": {"url": machines.url, "updates": updates}})
+
+    for said in (world.run("plan", "--group", world.name, code=1), world.run("roll", world.name, code=1)):
+        assert all(text in said for text in (*volumes, f"claim {world.name}/path", "deleteLocalVolumes"))
+        assert ("webhook.updates to Reboot" in said) == (updates is None)
+    assert (updated(machines), world.rows(path, "cordon")) == ([zonal], [])
+    world.change_group(drain={"deleteLocalVolumes": True})
+    wait_rolled(world)
+
+
+def test_a_node_that_would_be_removed_after_a_surge_is_not_only_rebooted(world):
+    node, machines = world.node(annotations=STALE), world.machines()
+    volume = world.local_volume("data", node)
+    world.group(provider={"webhook": {"url": machines.url, "updates": "Reboot"}}, rollout={"maxSurge": 1})
+    assert volume in world.run("roll", world.name, code=1)
+    assert machines.calls == []
+
+
+def test_a_repair_spares_it_until_the_claim_is_deleted(world):
+    node, machines = world.node(), world.machines()
+    volume = world.local_volume("data", node)
+    world.group(machines, health={"repair": True, "timeout": "0s", "maxUnhealthy": 1})
+    world.box.set_condition(node, "DiskPressure", True)
+    assert volume in world.wait_group("NodesSkipped")["message"]
+    assert (machines.calls, world.condition(node, names.TERMINATING), world.is_cordoned(node)) == ([], {}, False)
+    world.api.delete(paths.of(paths.CLAIMS, "data", world.name), uid=None)
+    until(lambda: world.get(node) is None, 45, "the repair")
+
+
+def test_terminate_refuses_without_the_flag(world):
+    node, machines = world.node(), world.machines()
+    volume = world.local_volume("data", node)
+    world.group(machines)
+    assert volume in world.run("plan", node, "--strict", code=1)
+    assert all(text in world.run("terminate", node, "--yes", code=1) for text in (volume, "--delete-local-volumes"))
+    world.annotate(node, {names.TERMINATE: "ScaleDown"})
+    assert volume in world.wait_rows(node, "skip")[0].reason
+    assert volume in world.run("status", node)
+    assert machines.calls == []
+    world.run("terminate", node, "--yes", "--delete-local-volumes")
+    world.wait_gone(node)
+
+
+@pytest.mark.parametrize("asked", [STALE, {names.TERMINATE: "ScaleDown"}], ids=["update", "terminate"])
+def test_a_volume_that_is_bound_during_the_drain_is_seen_before_the_provider_is_called(world, asked):
+    node, machines = world.node(), world.machines()
+    world.group(machines, rollout={"start": "Automatic"}, hooks={"preAction": ["wait"]})
+    world.annotate(node, asked)
+    world.wait_phase(node, "Drained")
+    volume = world.local_volume("data", node)
+    world.annotate(node, {names.PRE_ACTION_HOOK + "wait": None})
+    assert volume in world.wait_rows(node, "skip" if asked is STALE else "stuck")[0].reason
+    world.settle()
+    assert (machines.calls, world.is_cordoned(node)) == ([], asked is not STALE)

@@ -1,0 +1,235 @@
+"""Done means recovered: a roll goes on only once its node is fit and its workloads are as they were."""
+
+import pytest
+
+from lifecycle.kube import paths
+from lifecycle.kube.api import Json
+from lifecycle.model import names
+from nodelife.sandbox.pods import AFTER_REBOOT, FINISH
+from nodelife.sandbox.waiting import until
+from tests.readiness import is_serving
+from tests.scenarios.rolling import STALE, updated, wait_rolled
+
+CRITICAL = {"priorityClassName": "system-node-critical"}
+CLAIM = {
+    "metadata": {"name": "data"},
+    "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1"}}},
+}
+
+
+def rebooting(machines):
+    return {"webhook": {"url": machines.url, "updates": "Reboot"}}
+
+
+@pytest.mark.parametrize("at_once", [1, 3])
+def test_a_roll_with_no_budgets_keeps_every_service_up(world, at_once):
+    nodes = [world.node(annotations=STALE)]
+    world.app("dns", 2, start=0.3)
+    world.app("lone", start=0.3)
+    world.ready()
+    nodes += world.nodes(2, annotations=STALE)
+    for number, node in enumerate(nodes):
+        world.local_volume(f"data-db-{number}", node)
+    world.app("db", 3, kind="statefulset", start=0.5, spec={"volumeClaimTemplates": [CLAIM]})
+    world.ready()
+    machines = world.machines()
+    world.group(provider=rebooting(machines), rollout={"maxUnavailable": at_once})
+    plan = world.plan("--group", world.name, "--strict")
+    expected = {"db": 2, "dns": 1, "lone": 1}
+    assert {one["workload"].split("/")[1]: one["fewestReady"] for one in plan["workloads"]} == expected
+
+    with world.readiness() as seen:
+        world.run("roll", world.name)
+        assert all(map(is_serving, world.box.pods(world.name)))  # when it says Done
+    assert seen.fewest == expected
+    assert sorted(updated(machines)) == nodes
+    assert all(world.rows(node, "skip") == [] for node in nodes)
+
+
+@pytest.mark.parametrize("replicas", [3, 9], ids=["the node empties", "the node cannot empty"])
+def test_a_roll_stops_at_the_first_node_when_no_evicted_pod_can_start(world, replicas):
+    nodes = world.nodes(3, annotations=STALE)
+    world.app("db", replicas, kind="statefulset")
+    world.ready()
+    world.box.set_pulls(world.name, work=False)
+    machines = world.machines()
+    world.group(machines, drain={"replacementTimeout": "2s"})
+    with world.readiness() as seen:
+        said = world.run("roll", world.name, code=1)
+    (evicted,) = world.evictions()
+    assert f"workloads did not recover. StatefulSet {world.name}/db has {replicas - 1} of {replicas}" in said
+    assert f"{evicted} cannot start (ImagePullBackOff" in said
+    assert seen.fewest == {"db": replicas - 1}
+    assert len(machines.calls) == (replicas == 3)
+    assert sum(bool(world.rows(node, "cordon")) for node in nodes) == 1
+    assert not any(map(world.is_cordoned, nodes))
+
+    world.box.set_pulls(world.name, work=True)
+    until(lambda: all(one.finished_at for one in world.operations()), what="the operation to end")
+    (first,) = (one.node_name for one in world.operations())
+    assert world.wait_group("Halted")
+    world.run("retry", first)
+    wait_rolled(world)
+
+
+def test_the_slot_is_kept_until_the_pods_are_back_and_the_node_says_so(world):
+    first, second = world.nodes(2, annotations=STALE)
+    world.app("db", 2, kind="statefulset")
+    world.ready()
+    world.box.set_pulls(world.name, work=False)
+    machines = world.machines()
+    world.group(machines, rollout={"start": "Automatic"})
+    (node,) = until(lambda: updated(machines), what="the first reboot")
+    world.wait_phase(node, "Recovering")
+    until(lambda: "ImagePullBackOff" in world.run("status", node), what="the status to give the cause")
+    assert (world.is_cordoned(first), world.is_cordoned(second), len(world.operations())) == (False, False, 1)
+    world.box.set_pulls(world.name, work=True)
+    wait_rolled(world)
+    assert [one.phase for one in world.operations()] == ["Succeeded"] * 2
+    assert names.WAITING not in world.get(node).annotations
+
+
+def test_an_update_whose_replacement_cannot_start_puts_its_node_back_and_skips_it(world):
+    node = world.node(annotations=STALE)
+    world.app("lone")
+    world.ready()
+    (pod,) = world.pods(node)
+    other, machines = world.node(annotations=STALE), world.machines()
+    world.box.set_pulls(world.name, work=False)
+    world.group(machines, drain={"replacementTimeout": "2s"})
+    with world.readiness() as seen:
+        said = world.run("roll", world.name, code=1)
+    assert all(text in said for text in (f"Skipped: {node}", "ImagePullBackOff", "nodelife retry"))
+    assert (seen.fewest, updated(machines), world.detached()) == ({"lone": 1}, [other], [])
+    assert (world.is_cordoned(node), world.pods()) == (False, [pod])
+    assert [one.phase for one in world.operations(node)] == ["Cancelled"]
+    assert "ImagePullBackOff" in world.rows(node, "skip")[0].reason
+
+    world.box.set_pulls(world.name, work=True)
+    world.run("retry", node)
+    wait_rolled(world)
+    assert set(world.get(node).annotations) == {names.UPDATED_AT}
+
+
+@pytest.mark.parametrize("budget", [None, 1])
+def test_a_workload_that_was_already_short_does_not_stall_the_fleet(world, budget):
+    node = world.node(annotations=STALE)
+    world.app("db", 1, kind="statefulset", budget=budget)
+    world.ready()
+    world.box.kubectl("cordon", node)
+    world.node()
+    world.box.set_pulls(world.name, work=False)
+    world.box.kubectl("scale", "statefulset", "db", "--replicas=2", "-n", world.name)
+    world.ready()
+    world.box.kubectl("uncordon", node)
+    empty, machines = world.node(annotations=STALE), world.machines()
+    world.group(machines)
+    assert "only 1 of 2 pods are Ready" in world.run("plan", "--group", world.name, code=1)
+
+    said = world.run("roll", world.name, code=1)
+    assert all(text in said for text in (f"Skipped: {node}", "db-1 cannot start"))
+    assert (updated(machines), [row.actor for row in world.rows(node, "cordon")]) == ([empty], ["kubectl"])
+    world.box.set_pulls(world.name, work=True)
+    wait_rolled(world)
+
+
+def add_agent(world, **options):
+    world.box.add_daemonset(world.name, "agent", node_selector={"pool": world.name}, pod_spec=CRITICAL, **options)
+    world.ready()
+
+
+@pytest.mark.parametrize("is_unnoticed", [True, False])
+def test_a_critical_pod_that_the_reboot_breaks_stops_the_roll_at_the_first_node(world, is_unnoticed):
+    world.nodes(3, annotations=STALE)
+    add_agent(world, annotations={AFTER_REBOOT: "Crash"})
+    machines = world.machines()
+    machines.reboots_unnoticed = is_unnoticed
+    world.group(machines, rollout={"returnTimeout": "5s"})
+    said = world.run("roll", world.name, code=1)
+    (node,) = updated(machines)
+    assert f"{world.pods(node)[0]} cannot start (CrashLoopBackOff" in said
+    assert world.rows(node, "uncordon") == []
+
+
+def test_a_critical_pod_that_starts_again_lets_the_roll_go_on(world):
+    nodes = world.nodes(2, annotations=STALE)
+    add_agent(world)
+    machines = world.machines()
+    machines.reboots_unnoticed = True
+    world.group(machines)
+    world.run("roll", world.name)
+    assert sorted(updated(machines)) == nodes
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_the_critical_daemon_sets_that_ran_there_must_run_there_again(world, is_replaced):
+    node, machines = world.node(annotations=STALE), world.machines()
+    add_agent(world)
+    machines.answers, machines.replace_on_update = [202] * 100, is_replaced
+    world.group(machines, rollout={"start": "Automatic"})
+    until(lambda: machines.calls, what="the provider call")
+    # Its controller can make no pod, as when it backs off after a graceful shutdown has left the last one Failed.
+    unusable = {"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": None}}}
+    unusable["spec"]["template"] = {"spec": {"runtimeClassName": "missing"}}
+    world.api.patch(path := paths.of(paths.DAEMON_SETS, "agent", world.name), unusable, Json)
+    world.box.finish_pod(world.name, world.pods(node)[0], "Failed")
+    machines.answers.clear()
+
+    until(lambda: f"DaemonSets to run there again: {world.name}/agent" in (world.operations()[0].waiting_for or ""), 30)
+    world.api.patch(path, {"spec": {"template": {"spec": {"runtimeClassName": None}}}}, Json)
+    world.wait_phase(node, "Succeeded", seconds=40)
+
+
+def test_a_replacement_is_not_back_while_it_has_a_taint_that_its_predecessor_lacked(world):
+    def taint(node, *keys):
+        taints = [{"key": key, "effect": "NoSchedule"} for key in keys]
+        world.api.patch(paths.of(paths.NODES, node), {"spec": {"taints": taints}}, Json)
+
+    old, machines = world.node(annotations=STALE), world.machines()
+    taint(old, "dedicated")
+    machines.replace_on_update, machines.never_return = True, {old}
+    world.group(machines, rollout={"start": "Automatic"})
+    world.wait_gone(old)
+    new = world.node(ready=False)
+    taint(new, "dedicated", "cni.example.com/not-ready")
+    world.box.revive_node(new)
+    until(lambda: "cni.example.com/not-ready" in (world.operations(old)[0].waiting_for or ""), what="the wait")
+    taint(new, "dedicated")
+    world.wait_phase(old, "Succeeded")
+
+
+def job_group(world, finish, **rollout):
+    template = {"metadata": {"annotations": {FINISH: finish}}, "spec": {"containers": [{"name": "a", "image": "b"}]}}
+    world.group(provider={"job": {"template": template}}, rollout={"start": "Automatic", **rollout})
+
+
+def job_of(world, node):
+    name = world.get(node).annotations.get(names.LAST_JOB)
+    return name and world.api.find(paths.of(paths.JOBS, name, "nodelife"), Json)
+
+
+def test_a_job_that_has_not_run_is_withdrawn_before_its_node_goes_back(world):
+    node = world.node(annotations=STALE)
+    job_group(world, "Never", returnTimeout="3s")
+    until(lambda: job_of(world, node), what="the Job")
+    world.wait_group("Halted")
+    world.run("abort", world.name)
+    world.run("retry", node)
+    world.wait_cordoned(node, False)
+    assert job_of(world, node) is None
+    assert all("deletionTimestamp" in pod["metadata"] for pod in world.box.pods("nodelife", node))
+    world.wait_rows(node, "uncordon")
+    assert [row.action for row in world.rows(node) if row.action in ("delete-job", "uncordon")] == [
+        "delete-job",
+        "uncordon",
+    ]
+
+
+def test_a_job_that_the_reboot_ended_is_kept_for_its_log(world):
+    node = world.node(annotations=STALE)
+    job_group(world, "Never")
+    until(lambda: [pod for pod in world.box.pods("nodelife", node) if pod["status"]["phase"] == "Running"])
+    world.box.reboot_node(node, 0.1, unnoticed=True)
+    world.wait_phase(node, "Succeeded")
+    assert job_of(world, node)
+    assert [pod["status"]["phase"] for pod in world.box.pods("nodelife", node)] == ["Failed"]

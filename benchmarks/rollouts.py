@@ -4,6 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from statistics import median
+from typing import NamedTuple
 
 from benchmarks import bare
 from benchmarks.figures import Goals, cpu_seconds, print_table, progress, seconds_of
@@ -64,7 +65,13 @@ def _spread_by_zone(app: str) -> Json:
     return {"topologySpreadConstraints": [constraint | {"labelSelector": {"matchLabels": {"app": app}}}]}
 
 
-def roll_once(world: World, contender: str, by_zone: bool) -> tuple[float, int]:
+class Rolls(NamedTuple):
+    seconds: list[float]  # of each run
+    fewest_ready: int  # of any app in any run
+    evictions: int  # the most in a run
+
+
+def roll_once(world: World, contender: str, by_zone: bool) -> Rolls:
     nodes = world.nodes(NODES, annotations=STALE, labels={names.ZONE: "a"} if by_zone else {})
     for app in (f"app{number}" for number in range(APPS)):
         world.app(app, REPLICAS, budget=1, start=1, stop=0.5, pod_spec=_spread_by_zone(app) if by_zone else None)
@@ -72,20 +79,22 @@ def roll_once(world: World, contender: str, by_zone: bool) -> tuple[float, int]:
     if contender == "nodelife":
         world.group(world.machines(reboot_seconds=REBOOT_SECONDS), rollout={"maxUnavailable": WIDTH})
     boots, offset = {node.boot_id for node in world.members()}, world.box.requests_offset()
-    seconds = seconds_of(lambda: CONTENDERS[contender](world, nodes))
+    with world.readiness() as seen:
+        seconds = seconds_of(lambda: CONTENDERS[contender](world, nodes))
     assert not any(node.boot_id in boots or node.spec.unschedulable for node in world.members())
     progress(f"{contender}, rollout: {seconds:.1f} s")
-    return seconds, sum(one.subresource == "eviction" and one.code == 201 for one in world.box.requests(offset))
+    evictions = sum(one.subresource == "eviction" and one.code == 201 for one in world.box.requests(offset))
+    return Rolls([seconds], min(seen.fewest.values()), evictions)
 
 
-def measure(contender: str, by_zone: bool) -> tuple[list[float], int]:
-    """Each run's time, and the most evictions."""
+def measure(contender: str, by_zone: bool) -> Rolls:
     found = []
     with staged(durable=True) as stage, stage.service() if contender == "nodelife" else nullcontext():
         for _ in range(RUNS):
             with World(stage) as world:
                 found.append(roll_once(world, contender, by_zone))
-    return [seconds for seconds, _ in found], max(evictions for _, evictions in found)
+    seconds = [one.seconds[0] for one in found]
+    return Rolls(seconds, min(one.fewest_ready for one in found), max(one.evictions for one in found))
 
 
 def _times(seconds: list[float]) -> str:
@@ -94,18 +103,25 @@ def _times(seconds: list[float]) -> str:
 
 def compare(goals: Goals, placement: str) -> None:
     kubectl, floor, ours = (measure(contender, PLACEMENTS[placement]) for contender in CONTENDERS)
-    speed_up = median(kubectl[0]) / median(ours[0])
+    speed_up = median(kubectl.seconds) / median(ours.seconds)
     rows = [
-        [f"{WIDTH} loops of kubectl", _times(kubectl[0]), kubectl[1], "1.0x"],
-        [f"{WIDTH} bare loops", _times(floor[0]), floor[1], f"{median(kubectl[0]) / median(floor[0]):.1f}x"],
+        [f"{WIDTH} loops of kubectl", _times(kubectl.seconds), kubectl.fewest_ready, kubectl.evictions, "1.0x"],
+        [
+            f"{WIDTH} bare loops",
+            _times(floor.seconds),
+            floor.fewest_ready,
+            floor.evictions,
+            f"{median(kubectl.seconds) / median(floor.seconds):.1f}x",
+        ],
         [
             "nodelife roll",
-            _times(ours[0]),
-            goals.judge(str(ours[1]), ours[1] <= MOST_EVICTIONS),
+            _times(ours.seconds),
+            goals.judge(str(ours.fewest_ready), ours.fewest_ready >= REPLICAS - 1),
+            goals.judge(str(ours.evictions), ours.evictions <= MOST_EVICTIONS),
             goals.judge(f"{speed_up:.1f}x", speed_up >= SPEED_UP),
         ],
     ]
-    header = [placement, "Time", f"Evictions ({MOST_EVICTIONS})", f"Faster than kubectl ({SPEED_UP}x)"]
+    header = [placement, "Time", "Fewest Ready", f"Evictions ({MOST_EVICTIONS})", f"Faster than kubectl ({SPEED_UP}x)"]
     print_table("A rollout", header, rows)
 
 

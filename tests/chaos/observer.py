@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from datetime import UTC, datetime, timedelta
 
 from nodelife.sandbox.waiting import until
+from tests.chaos import services
 from tests.chaos.rounds import MAX_UNAVAILABLE
 
 OUR_TAINT = "nodelife.dev/scheduled-for-update"
@@ -39,7 +40,7 @@ class Observer:
                     metadata = body["metadata"]
                     version = metadata["resourceVersion"]
                     owner = metadata.get("namespace") or metadata.get("name", "").partition("-")[0]
-                    if event.type == "DELETED" or (event.type != "BOOKMARK" and body["kind"] == "Node"):
+                    if event.type != "BOOKMARK":
                         self.events[owner].append((event.type, body | {"seen_at": datetime.now(UTC)}))
         except Exception:
             if not self._is_closed:
@@ -50,13 +51,15 @@ class Observer:
         events = self.events[round.name]
         until(lambda: any(kind == "DELETED" and "marker" in body["metadata"]["name"] for kind, body in events))
         nodes = [(kind, body) for kind, body in events if body["metadata"].get("labels", {}).get("pool") == round.name]
-        pods = [body for _, body in events if body["kind"] == "Pod"]
+        pod_events = [(kind, body) for kind, body in events if body["kind"] == "Pod"]
+        pods = [body for kind, body in pod_events if kind == "DELETED"]
         del self.events[round.name]
         return [
             *_budget(round, nodes),
             *_foreign_cordon(round, nodes),
             *_machines(round),
             *_bypasses(round, requests),
+            *services.violations(round, nodes, pod_events),
             *_audit(round, nodes, pods),
         ]
 
@@ -105,7 +108,10 @@ def _machines(round):
 
 def _bypasses(round, requests):
     for one in requests:
-        if (one.verb, one.resource, one.namespace) == ("delete", "pods", round.name):
+        # What is left on a machine that is gone has to be deleted.
+        if (one.verb, one.resource, one.namespace) == ("delete", "pods", round.name) and not one.name.startswith(
+            "agent"
+        ):
             yield f"pod deleted past its budget: {one.name}"
 
 

@@ -1,13 +1,17 @@
 """The work that the faults interrupt."""
 
+from lifecycle.kube import paths
+from lifecycle.kube.api import Json
 from lifecycle.model import names
 from tests.world import World
 
 MAX_UNAVAILABLE = 3
+UNBUDGETED = {"lone": (1, 1), "api": (5, 3), "queue": (3, 2)}  # replicas, and how many must always be Ready
+CRITICAL = {"priorityClassName": "system-node-critical"}
 
 
 class Round(World):
-    """A group that rolls and loses a node, beside people who cordon and drain. All their pods share one budget."""
+    """A group that rolls and loses a node, beside people who cordon and drain. Some of their pods have no budget."""
 
     def begin(self, random):
         self.first_row = self.stage.query("SELECT coalesce(max(id), 0) FROM transitions")[0][0]
@@ -16,12 +20,19 @@ class Round(World):
         self.drained = [self.node(labels={"outside": "yes"}) for _ in range(2)]
         self.app("web", 12, budget=2, start=0.1, stop=0.1)
         self.app("db", 2, kind="statefulset", budget=1, start=0.2)
+        for app, (replicas, _) in UNBUDGETED.items():
+            self.app(app, replicas, kind="statefulset" if app == "queue" else "deployment", start=0.4, stop=0.1)
+        self.box.add_daemonset(self.name, "agent", node_selector={"pool": self.name}, start=0.2, pod_spec=CRITICAL)
         self.ready()
+        self.first_pod_version = int(
+            self.api.get(paths.within(paths.PODS, self.name), Json)["metadata"]["resourceVersion"]
+        )
         self.node(labels={"outside": "yes"})
         self.box.kubectl("cordon", self.foreign)
         self.provider = self.machines(reboot_seconds=0.3)
         self.provider.record_pods = True
         self.provider.replace_on_update = random.random() < 0.3
+        self.provider.reboots_unnoticed = random.random() < 0.5
         self.provider.answers = random.choices([200, 202, 503], [8, 1, 1], k=8)
         inside = {"key": "outside", "operator": "DoesNotExist"}
         spec = {

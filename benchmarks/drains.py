@@ -8,8 +8,8 @@ from statistics import median
 
 from benchmarks import bare
 from benchmarks.figures import Goals, print_table, progress, seconds_of
+from nodelife.sandbox.readiness import Readiness
 from nodelife.sandbox.stage import SERVICE_USER, Stage, staged
-from tests.readiness import Readiness
 from tests.world import World
 
 MOST_OVER_THE_FLOOR = 1.1

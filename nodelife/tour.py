@@ -11,11 +11,13 @@ from nodelife.local.binaries import programs
 from nodelife.local.files import write_private
 from nodelife.local.processes import free_port
 from nodelife.sandbox.machines import Machines
+from nodelife.sandbox.readiness import Readiness
 from nodelife.sandbox.stage import Stage, staged
 from nodelife.sandbox.waiting import until
 
 GROUP = "workers"
 NODES = [f"n{number}" for number in range(1, 7)]
+FEWEST_READY = {"checkout": 1, "db": 2, "web": 7}
 
 
 def _heading(text: str) -> None:
@@ -29,6 +31,14 @@ def _run(stage: Stage, *arguments: str, expect: int = 0) -> None:
         raise NodelifeError(f"the demo expected exit code {expect} from `{command}`, and got {code}")
 
 
+def _run_and_watch(stage: Stage, *arguments: str) -> None:
+    with Readiness(stage.box.api, "shop") as seen:
+        _run(stage, *arguments)
+    say(f"\nThe fewest Ready pods at any moment: {', '.join(f'{app} {seen.fewest[app]}' for app in FEWEST_READY)}.")
+    if any(seen.fewest[app] < fewest for app, fewest in FEWEST_READY.items()):
+        raise NodelifeError("the demo saw a service go below its limit")
+
+
 def run_tour(*, keep: bool) -> None:
     say("Starting etcd, the Kubernetes control plane, Postgres and Redis. Only kubelets and machines are simulated.")
     with staged() as stage, Machines(stage.box, reboot_seconds=1) as machines:
@@ -37,6 +47,13 @@ def run_tour(*, keep: bool) -> None:
         box.add_namespace("shop")
         box.add_deployment("shop", "web", 8, start=0.6, stop=0.3)
         box.add_budget("shop", "web", max_unavailable=1)
+        on_n1 = {
+            "weight": 100,
+            "preference": {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n1"]}]},
+        }
+        placement = {"affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [on_n1]}}}
+        box.add_deployment("shop", "checkout", 1, start=0.6, stop=0.3, pod_spec=placement)
+        box.add_statefulset("shop", "db", 3, start=0.6, stop=0.3, pod_spec=placement)
         with stage.service(web_port=free_port() if keep else None) as service:
             box.wait_ready("shop")
             box.add_nodes(NODES[2:], labels={"pool": GROUP, names.ZONE: "zone-b"}, kernel_version="6.12.1")
@@ -54,8 +71,9 @@ def run_tour(*, keep: bool) -> None:
 
 
 def _drain(stage: Stage) -> None:
-    _heading("A drain: each pod leaves the moment that its disruption budget has room")
-    _run(stage, "drain", "n1", "--reason", "disk swap")
+    _heading("A drain keeps every service up, though checkout has one replica, and neither it nor db has a budget")
+    _run(stage, "plan", "n1")
+    _run_and_watch(stage, "drain", "n1", "--reason", "disk swap")
     _run(stage, "status")
     _run(stage, "uncordon", "n1")
     _run(stage, "audit", "--node", "n1")
@@ -106,7 +124,7 @@ def _rollout(stage: Stage, machines: Machines) -> None:
     )
     stage.box.wait_ready("shop")
     _run(stage, "plan", "--group", GROUP)
-    _run(stage, "roll", GROUP)
+    _run_and_watch(stage, "roll", GROUP)
     _run(stage, "status")
 
 

@@ -15,9 +15,10 @@ from lifecycle.model.objects import Node
 from nodelife.cli.following import Feed
 from nodelife.local.service import COMMAND
 from nodelife.sandbox.machines import Machines
+from nodelife.sandbox.pods import Pod
+from nodelife.sandbox.readiness import Readiness
 from nodelife.sandbox.stage import SERVICE_USER
 from nodelife.sandbox.waiting import until
-from tests.readiness import Readiness, is_detached
 
 
 def most_out(states, among=None):
@@ -175,7 +176,9 @@ class World:
         return sorted(pod["metadata"]["name"] for pod in found if node in (None, pod["spec"].get("nodeName")))
 
     def detached(self):
-        return [pod["metadata"]["name"] for pod in self.box.pods(self.name) if is_detached(pod)]
+        return [
+            pod.metadata.name for pod in self.api.items(paths.within(paths.PODS, self.name), Pod) if pod.is_detached
+        ]
 
     def readiness(self):
         return Readiness(self.api, self.name)

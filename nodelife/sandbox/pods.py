@@ -31,6 +31,7 @@ class Owner(Part):
 
 class Metadata(Part):
     name: str = ""
+    generate_name: str = ""
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
@@ -92,6 +93,16 @@ class Pod(Part):
     @property
     def ready(self) -> bool:
         return Condition("Ready", "True") in self.status.conditions
+
+    @property
+    def is_serving(self) -> bool:
+        return self.ready and not self.metadata.deletion_timestamp
+
+    @property
+    def is_detached(self) -> bool:
+        """A controller made it, and none of the labels is left by which one would keep it."""
+        is_kept = not {"pod-template-hash", "controller-revision-hash", "job-name"}.isdisjoint(self.metadata.labels)
+        return bool(self.metadata.generate_name) and not is_kept and not self.metadata.deletion_timestamp
 
     @property
     def controller(self) -> Owner | None:

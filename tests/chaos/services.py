@@ -6,17 +6,17 @@ Nodes and pods share one etcd, so their resourceVersions put all their changes i
 import json
 from collections import Counter, defaultdict
 
+import msgspec
+
+from nodelife.sandbox.pods import Pod
 from tests.chaos.rounds import UNBUDGETED
-from tests.readiness import is_detached, is_serving
 
 
 def violations(round, node_events, pod_events):
-    story = _Story(round)
+    story = Story(round)
     for kind, body in sorted([*node_events, *pod_events], key=lambda event: _version(event[1])):
-        (story.see_node if body["kind"] == "Node" else story.see_pod)(body, kind == "DELETED")
-    story.found += [
-        f"stray pod: {pod['metadata']['name']} at the end" for pod in story.pods.values() if is_detached(pod)
-    ]
+        story.see(body, kind == "DELETED")
+    story.found += [f"stray pod: {pod.metadata.name} at the end" for pod in story.pods.values() if pod.is_detached]
     rows = round.stage.query(
         "SELECT detail FROM transitions WHERE action = 'detach' AND name LIKE %s", f"{round.name}-%"
     )
@@ -30,14 +30,14 @@ def _version(body):
 
 
 def _app(pod):
-    return pod["metadata"]["labels"]["app"]
+    return pod.metadata.labels["app"]
 
 
 def _operation(node):
     return json.loads(node["metadata"].get("annotations", {}).get("nodelife.dev/marks", "{}")).get("operation", {})
 
 
-class _Story:
+class Story:
     def __init__(self, round):
         self.round, self.found, self.pods, self.nodes = round, [], {}, {}
         self.detachments = Counter()
@@ -46,20 +46,26 @@ class _Story:
         self.reported = set()  # the nodes whose agent has turned Ready since their last boot
 
     def serving(self, app):
-        return sum(is_serving(pod) and _app(pod) == app for pod in self.pods.values())
+        return sum(pod.is_serving and _app(pod) == app for pod in self.pods.values())
+
+    def see(self, body, is_gone):
+        if body["kind"] == "Node":
+            self.see_node(body, is_gone)
+        else:
+            self.see_pod(msgspec.convert(body, Pod), is_gone)
 
     def see_pod(self, pod, is_gone):
-        uid, app, node = pod["metadata"]["uid"], _app(pod), pod["spec"].get("nodeName")
+        uid, app, node = pod.metadata.uid, _app(pod), pod.spec.node_name
         earlier, ready_before = self.pods.pop(uid, None), self.serving(app) + 1
         if not is_gone:
             self.pods[uid] = pod
-        self.detachments.update([uid] * (earlier is not None and is_detached(pod) and not is_detached(earlier)))
-        if app == "agent" and is_serving(pod) and not (earlier and is_serving(earlier)):
+        self.detachments.update([uid] * (earlier is not None and pod.is_detached and not earlier.is_detached))
+        if app == "agent" and pod.is_serving and not (earlier and earlier.is_serving):
             self.reported.add(node)
-        if app not in UNBUDGETED or _version(pod) <= self.round.first_pod_version:
+        if app not in UNBUDGETED or int(pod.metadata.resource_version) <= self.round.first_pod_version:
             return
         replicas, fewest = UNBUDGETED[app]
-        if earlier and is_serving(earlier) and (is_gone or not is_serving(pod)):
+        if earlier and earlier.is_serving and (is_gone or not pod.is_serving):
             self.taken[node].setdefault(app, min(ready_before, replicas))
             if self.serving(app) < fewest:
                 self.found.append(f"service down: {app} had {self.serving(app)} of {replicas} Ready after {node}")
@@ -76,7 +82,7 @@ class _Story:
             self.most_since[name] = {app: self.serving(app) for app in UNBUDGETED}
             if was_updated and name not in self.reported:
                 self.found.append(f"back too soon: {name} was uncordoned before its agent had started again")
-            if any(is_detached(pod) and pod["spec"]["nodeName"] == name for pod in self.pods.values()):
+            if any(pod.is_detached and pod.spec.node_name == name for pod in self.pods.values()):
                 self.found.append(f"stray pod: {name} was uncordoned with a detached pod")
         if was_updated and not is_gone and not _operation(node):
             most, taken = self.most_since.pop(name, {}), self.taken.pop(name, {})

@@ -1,11 +1,14 @@
 """A short run, and proof that the observer would notice."""
 
+import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from tests.chaos.faults import FAULTS
 from tests.chaos.run import run
+from tests.chaos.services import Story
 
 
 @pytest.mark.timeout(420)
@@ -19,3 +22,39 @@ def test_the_observer_catches_promises_that_are_broken_on_purpose(tmp_path):
     report = run(0, seed=7, folder=tmp_path, env={"PYTHONPATH": str(Path(__file__).with_name("sabotage"))})
     kinds = {violation.partition(":")[0] for violation in report.violations}
     assert kinds >= {"budget exceeded", "foreign cordon lifted", "acted on while it held pods", "audit"}
+    assert kinds >= {"service down", "back too soon"}
+
+
+def pod(name, *, is_detached=False, is_deleting=False):
+    labels = {"app": "api"} | ({} if is_detached else {"pod-template-hash": "1"})
+    metadata = {"name": name, "generateName": "api-", "uid": name, "resourceVersion": "1", "labels": labels}
+    metadata |= {"deletionTimestamp": "now"} if is_deleting else {}
+    status = {"conditions": [{"type": "Ready", "status": "True"}]}
+    return {"kind": "Pod", "metadata": metadata, "spec": {"nodeName": "n1"}, "status": status}
+
+
+def node(*, is_cordoned=False, operation=None):
+    metadata = {"name": "n1", "annotations": {"nodelife.dev/marks": json.dumps({"operation": operation or {}})}}
+    return {
+        "kind": "Node",
+        "metadata": metadata,
+        "spec": {"unschedulable": is_cordoned},
+        "status": {"nodeInfo": {"bootID": ""}},
+    }
+
+
+UPDATE = {"kind": "update", "actedAt": "now"}
+
+
+@pytest.mark.parametrize(
+    ("changes", "violation"),
+    [
+        ([node(is_cordoned=True), pod("0", is_detached=True), node()], "stray pod"),
+        ([pod("0", is_deleting=True), node(is_cordoned=True, operation=UPDATE), node()], "done before recovery"),
+    ],
+)
+def test_the_observer_catches_what_a_quick_cluster_would_hide(changes, violation):
+    story = Story(SimpleNamespace(first_pod_version=0))
+    for body in (*map(pod, "01234"), *changes):
+        story.see(body, False)
+    assert violation in [found.partition(":")[0] for found in story.found]

@@ -35,6 +35,16 @@ tests:
         eval_time: 17m
         exp_samples: [{labels: '{}', value: 6}]
 
+  - name: a node that stays skipped fires
+    interval: 1m
+    input_series:
+      - {series: 'nodelife_watch_lag_seconds{stream="Node"}', values: 2x70}
+      - {series: 'nodelife_node_skipped{group="web", node="n1"}', values: 1x70}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 65m
+        exp_samples: [{labels: '{alertname="NodelifeNodeSkipped"}', value: 1}]
+
   - name: losing the metrics fires
     interval: 1m
     input_series:

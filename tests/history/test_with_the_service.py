@@ -149,3 +149,23 @@ def test_the_workers_passes_reach_the_metrics(reader):
 
         text = until(scraped, what="the workers' counts")
     assert re.search(r'nodelife_blocked_seconds\{.*node="n2".*stuck="true"', text)
+
+
+def test_a_skipped_node_needs_a_person(scene):
+    stage, box = scene.stage, scene.stage.box
+    box.add_node("n4", labels={"pool": "batch"}, annotations={names.NEEDS_UPDATE: ""})
+    box.add_pod("shop", "shell", "n4")
+    stage.add_group(
+        "batch",
+        {
+            "rollout": {"start": "Automatic"},
+            "provider": {"webhook": {"url": scene.hook.url.replace("json", "http", 1)}},
+        },
+    )
+    until(
+        lambda: any("the update of n4 is skipped" in str(one) for one in scene.hook.received), what="the notification"
+    )
+    assert "shop/shell" in stage.nodelife("status").stdout
+    with serving(stage.engine) as site:
+        assert re.search(r'nodelife_node_skipped{.*node="n4"} 1', fetch(f"{site}/metrics").data.decode())
+        assert "shop/shell" in fetch(site).data.decode()

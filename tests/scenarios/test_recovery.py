@@ -5,9 +5,8 @@ import pytest
 from lifecycle.kube import paths
 from lifecycle.kube.api import Json
 from lifecycle.model import names
-from nodelife.sandbox.pods import AFTER_REBOOT, FINISH
+from nodelife.sandbox.pods import AFTER_REBOOT, FINISH, Pod
 from nodelife.sandbox.waiting import until
-from tests.readiness import is_serving
 from tests.scenarios.rolling import STALE, updated, wait_rolled
 
 CRITICAL = {"priorityClassName": "system-node-critical"}
@@ -40,7 +39,9 @@ def test_a_roll_with_no_budgets_keeps_every_service_up(world, at_once):
 
     with world.readiness() as seen:
         world.run("roll", world.name)
-        assert all(map(is_serving, world.box.pods(world.name)))  # when it says Done
+        assert all(
+            pod.is_serving for pod in world.api.items(paths.within(paths.PODS, world.name), Pod)
+        )  # when it says Done
     assert seen.fewest == expected
     assert sorted(updated(machines)) == nodes
     assert all(world.rows(node, "skip") == [] for node in nodes)

@@ -1,6 +1,6 @@
-"""Python runs this in any process that has this folder on PYTHONPATH. It breaks four promises on purpose."""
+"""Python runs this in any process that has this folder on PYTHONPATH. It breaks six promises on purpose."""
 
-from lifecycle.rules import emptying, ownership, schedule, slots
+from lifecycle.rules import emptying, node_return, ownership, pacing, schedule, slots
 from lifecycle.store import trail
 
 record, is_ours = trail.record, ownership.is_ours
@@ -9,4 +9,6 @@ record, is_ours = trail.record, ownership.is_ours
 slots.Budget.wait = schedule._Scheduler._order_wait = lambda *_: None
 ownership.is_ours = lambda node, marks, thing: is_ours(node, marks, thing) or (thing == "cordon" and marks.cordoned)
 emptying.is_emptied = lambda operation, verdict: operation.kind == "update" or verdict.state == "Drained"
+pacing.fewest_ready = lambda *_, **__: 0
+node_return.trouble = lambda node, *_: "" if node.is_ready else "the node"
 trail.record = lambda tx, rows, **options: record(tx, [row for row in rows if row.action != "join"], **options)

@@ -72,6 +72,7 @@ _OPERATOR = [
     *_REQUESTS,
     _allow(LEASES, "leases", "get", name=names.LEASE_NAME),
     _allow("batch", "jobs", "get delete"),  # `nodelife release --force` withdraws the provider's Job
+    _allow("", "pods", "delete"),  # and that Job's pod
     _allow(HYPERVISORS, "hypervisors", "get list patch"),  # `nodelife release` ends a maintenance that we began
 ]
 

@@ -26,7 +26,7 @@ from lifecycle.model.selector import Requirement, Selector
 from lifecycle.model.services import NetworkPolicy, Service
 from lifecycle.model.volumes import Claim
 from lifecycle.model.workloads import Budget, Pod, workload_name
-from lifecycle.rules.replace_first import surge_room
+from lifecycle.rules.replace_first import max_surge
 
 FEW_NAMES = 2  # with more in a namespace, one list from the server's cache is cheaper than a read of each
 _COLLECTIONS = {DEPLOYMENT: paths.DEPLOYMENTS, STATEFUL_SET: paths.STATEFUL_SETS}
@@ -154,7 +154,11 @@ def _assembled(found: Mapping[str, _Found], pods: Sequence[Pod]) -> dict[str, Wo
 def _with_obstacles(
     api: Api, namespace: str, workloads: dict[str, Workload], candidates: Mapping[str, list[Pod]]
 ) -> dict[str, Workload]:
-    if not (replaceable := [name for name, one in workloads.items() if name in candidates and surge_room(one)]):
+    if not (
+        replaceable := [
+            name for name, one in workloads.items() if name in candidates and len(one.detached) < max_surge(one)
+        ]
+    ):
         return workloads
     services = api.cached_items(paths.within(paths.SERVICES, namespace), Service)
     policies = api.cached_items(paths.within(paths.NETWORK_POLICIES, namespace), NetworkPolicy)

@@ -69,11 +69,12 @@ def read_detached(pod: Pod) -> Detached | None:
 
 
 class Disruptor(Struct, frozen=True):
-    """Another automatic operation that has taken pods from a workload, and has yet to see them back."""
+    """Another operation that has taken pods from a workload, and has yet to see them back."""
 
     node: str
     phase: Phase
     started_at: datetime
+    waits_for_others: bool = False
 
 
 class Workload(Struct, frozen=True):

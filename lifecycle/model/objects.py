@@ -26,6 +26,7 @@ class Owner(Part, frozen=True):
 
 class ManagedFields(Part, frozen=True):
     manager: str = ""
+    operation: str = ""
     fields_v1: Raw = Raw(b"{}")
 
 
@@ -37,6 +38,7 @@ class Metadata(Part, frozen=True):
     generation: int = 0
     creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None
+    deletion_grace_period_seconds: int = 0
     labels: Mapping[str, str] = {}
     annotations: Mapping[str, str] = {}
     finalizers: tuple[str, ...] = ()

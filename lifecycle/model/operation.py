@@ -91,6 +91,7 @@ class DrainMemory(Stored, frozen=True):
     costs: tuple[Cost, ...] = ()
     detach_refusals: Mapping[str, Refusal] = {}  # by workload
     awaited_since: Mapping[str, datetime] = {}  # by the UID of a pod that is not Ready, or by a workload that lacks one
+    waits_for_others: bool = False  # for pods that the operations of other nodes have taken
     ready_before: Mapping[str, int] = {}  # by workload, when we first took one of its pods
 
 
@@ -98,8 +99,8 @@ class Before(Stored, frozen=True):
     """What a node was like at the point of no return. It, or its replacement, is back when it is like that again."""
 
     taints: tuple[str, ...] = ()  # as key:effect
-    daemon_sets: tuple[str, ...] = ()  # the system-critical ones that were Ready there, as namespace/name
-    runs: Mapping[str, tuple[str, ...]] = {}  # by the UID of a system-critical pod: a digest of each container's run
+    daemon_sets: tuple[str, ...] = ()  # as namespace/name: those that were Ready there, or are system-critical
+    runs: Mapping[str, tuple[str, ...]] = {}  # by pod UID: a digest of each container's run
     ready: Mapping[str, int] = {}  # the drain's `ready_before`
 
 

@@ -79,6 +79,9 @@ class PodSpec(Part, frozen=True):
     node_selector: Mapping[str, str] = {}
     affinity: Affinity = Affinity()
 
+    def tolerates(self, taint: Taint) -> bool:
+        return any(toleration.tolerates(taint) for toleration in self.tolerations)
+
     def selects(self, node: Node) -> bool:
         required = self.affinity.node_affinity.required
         return self.node_selector.items() <= node.labels.items() and (required is None or required.matches(node))
@@ -159,13 +162,10 @@ class Pod(Object, frozen=True):
     def is_nodelife(self) -> bool:
         return self.labels.get(names.APP_NAME_LABEL) == "nodelife"
 
-    def tolerates(self, taint: Taint) -> bool:
-        return any(toleration.tolerates(taint) for toleration in self.spec.tolerations)
-
     @property
     def ignores_cordon(self) -> bool:
         """It tolerates the cordon, or its creator named the node, which bypasses the scheduler."""
-        return self.tolerates(_CORDON) or bool(self.metadata.managers_of("f:spec", "f:nodeName"))
+        return self.spec.tolerates(_CORDON) or bool(self.metadata.managers_of("f:spec", "f:nodeName"))
 
     @property
     def claims(self) -> list[str]:

@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from lifecycle.kube.contents import PARALLEL_CALLS
 from lifecycle.kube.evictions import pod_path, remove_all
 from lifecycle.kube.leftovers import detach
+from lifecycle.kube.volumes import local_volumes
 from lifecycle.model import names, work
 from lifecycle.model.audit import Action, Intent
 from lifecycle.model.errors import NodelifeError
-from lifecycle.model.operation import Operation, Refused
+from lifecycle.model.operation import Kind, Operation, Refused
 from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.steps import DetachAnswer, Detachment, Evict, Removal
 from lifecycle.model.text import count
@@ -30,8 +31,7 @@ TIME_BOX_SECONDS = 5
 
 
 def evict(this: Pass, journal: Journal, snapshot: NodeSnapshot, asked: Evict) -> NodeSnapshot:
-    assert snapshot.node is not None, "this step needs the Node"
-    operation = with_ready_before(journal.current, snapshot.node, asked)
+    operation = _counted(this, snapshot, journal.current, asked)
     journal.note(operation)
     spenders = [removal.budgets[0] for removal in asked.removals if removal.spends_budget]
     versions = {budget.key: budget.metadata.resource_version for budget in spenders}
@@ -77,6 +77,15 @@ def evict(this: Pass, journal: Journal, snapshot: NodeSnapshot, asked: Evict) ->
     if len(answers) < len(step.removals) or any(not (one.is_accepted or one.refused) for one in detached):
         snapshot = replace(snapshot, evict_again_at=this.now())
     return snapshot
+
+
+def _counted(this: Pass, snapshot: NodeSnapshot, operation: Operation, step: Evict) -> Operation:
+    node = snapshot.node
+    assert node is not None, "this step needs the Node"
+    taken = [(one.pod, one.workload) for one in step.removals] + [(one.pod, one.workload) for one in step.detachments]
+    may_lose_volumes = operation.kind is Kind.TERMINATE and any(pod.claims for pod, workload in taken if workload)
+    volumes = local_volumes(this.api, [node])[node.name] if may_lose_volumes else ()
+    return with_ready_before(operation, node, taken, volumes)
 
 
 def _detach_intent(operation: Operation, detachment: Detachment) -> Intent:

@@ -19,7 +19,8 @@ from lifecycle.model.workloads import Contents, Leftovers, Pod
 from lifecycle.rules import evictions
 from lifecycle.rules.fates import Fate, Treatment, budgets_of, fates_of, stop_waiting_at
 from lifecycle.rules.hooks import hook_wait
-from lifecycle.rules.pacing import REPLACEMENT_FAILED, Pacing
+from lifecycle.rules.pacing import Pacing
+from lifecycle.rules.stalls import DEADLOCK, REPLACEMENT_FAILED
 from lifecycle.rules.turns import wait_for_turn
 from lifecycle.rules.verdicts import Request, Verdict, summary
 
@@ -89,19 +90,20 @@ class _Assessment:
             queued_on=tuple(sorted(pacing.queued_on.values())),
             total=max(self.memory.total, *(verdict.left for verdict in verdicts)),
             costs=self._costs(),
-            detach_refusals=pacing.detach_refusals,
-            awaited_since=pacing.awaited_since,
+            detach_refusals=pacing.stalls.detach_refusals,
+            awaited_since=pacing.stalls.awaited_since,
+            waits_for_others=pacing.stalls.waits_for_others,
         )
         if self.snapshot.has_evicted and any(removal.delete for removal in pacing.removals.values()):
             self.wakes.append(work.Next(self.now))  # no event follows the refusal that has just justified force
-        return Drain(memory, verdicts, self._step(memory), either(*self.wakes, *pacing.wakes))
+        return Drain(memory, verdicts, self._step(memory), either(*self.wakes, *pacing.wakes, *pacing.stalls.wakes))
 
     def _step(self, memory: DrainMemory) -> Step | None:
         if self.other_steps:
             return self.other_steps[0]
         if self.snapshot.has_evicted:
             return None
-        kept = (self.kept_detached - self.pacing.given_up_on) | self.pacing.leaving
+        kept = (self.kept_detached - self.pacing.stalls.given_up_on) | self.pacing.leaving
         if unwanted := [
             pod for pod in self.contents.pods if pod.is_detached and not pod.is_deleting and pod.uid not in kept
         ]:
@@ -198,8 +200,8 @@ class _Assessment:
             is_given_up = not holding_back
             return Verdict(request, DrainState.UNREACHABLE, unreachable, len(pending), is_given_up, is_given_up)
         wait = summary(f"Past its timeout of {options.timeout}, with {left}" if is_late else left, notes)
-        if any(note.reason == REPLACEMENT_FAILED for _, note in notes):
-            failed = Wait(REPLACEMENT_FAILED, wait.message, True)
+        if reasons := {note.reason for _, note in notes} & {REPLACEMENT_FAILED, DEADLOCK}:
+            failed = Wait(REPLACEMENT_FAILED if REPLACEMENT_FAILED in reasons else DEADLOCK, wait.message, True)
             return Verdict(request, DrainState.BLOCKED, failed, len(pending), is_futile=True)
         if is_late and (not forced_since or overdue_at <= self.now):
             wait = Wait("DeadlinePassed", wait.message, True)

@@ -5,23 +5,26 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from lifecycle.model import names, work
+from lifecycle.model.groups import Group
 from lifecycle.model.holds import options_from
 from lifecycle.model.marks import DrainState, OperationMark
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import Kind, Operation, Phase, Target, Wait
 from lifecycle.model.policy import DrainPolicy, OnTimeout, Rollout
 from lifecycle.model.snapshot import NodeSnapshot
-from lifecycle.model.steps import Look, Move, WriteNode, soonest
+from lifecycle.model.steps import Look, LookAtWorkloads, Move, WriteNode, soonest
 from lifecycle.model.text import duration, stamp
-from lifecycle.rules import hooks, local_volumes
+from lifecycle.model.workloads import Contents
+from lifecycle.rules import dips, hooks, local_volumes
+from lifecycle.rules.fates import fates_of
 from lifecycle.rules.gates import NO_PROVIDER, closed_gate, control_plane_wait, provider_of
 from lifecycle.rules.ownership import granted
-from lifecycle.rules.pacing import REPLACEMENT_FAILED
 from lifecycle.rules.phases import enter, halt, wait_for
-from lifecycle.rules.recovery import put_back
+from lifecycle.rules.recovery import put_back, with_ready_before
+from lifecycle.rules.stalls import REPLACEMENT_FAILED
 from lifecycle.rules.standing import Standing
 from lifecycle.rules.triggers import holder_actor, mark_of, want_of
-from lifecycle.rules.verdicts import OWN_REQUEST, Request, Verdict, most_pressing
+from lifecycle.rules.verdicts import OWN_REQUEST, Request, Verdict, most_pressing, summary
 from lifecycle.rules.wishes import wishes_for
 
 PHASES = (Phase.STARTING, Phase.PRE_DRAIN, Phase.DRAINING, Phase.DRAINED)
@@ -111,7 +114,8 @@ def _approach_the_mark(snapshot: NodeSnapshot, standing: Standing, operation: Op
         return wait_for(operation, NO_PROVIDER, now, work.POLICIES)
     if gate := closed_gate(want_of(operation), group, snapshot.fleet, now):
         return wait_for(operation, gate.wait, now, work.POLICIES, until=gate.opens_at)
-    if delay := _load_balancer_delay(snapshot, standing, operation):
+    left_at = None if node.is_silent else operation.left_load_balancers_at
+    if group and left_at and (delay := await_load_balancers(snapshot, operation, group, left_at, "let go of it")):
         return delay
     if not snapshot.policies_are_fresh:
         return Move(operation, Look.POLICIES)
@@ -129,19 +133,35 @@ def _approach_the_mark(snapshot: NodeSnapshot, standing: Standing, operation: Op
             return wait_for(operation, loss, now, work.POLICIES)
     if snapshot.contents is None or not (snapshot.is_confirmed or is_surge):
         return Move(operation, Look.CONTENTS if is_surge else Look.CONFIRMATION)
+    if group and not is_surge and (move := _mind_the_pods_that_stay(snapshot, node, group, operation)):
+        return move
     return Move(operation, WriteNode(granted(node, wishes_for(snapshot, standing, operation, acts_now=True))))
 
 
-def _load_balancer_delay(snapshot: NodeSnapshot, standing: Standing, operation: Operation) -> Move | None:
-    """A cloud takes a while to stop sending connections to a node that has left its load balancers."""
-    if operation.left_load_balancers_at is None or standing.group is None or standing.node.is_silent:
-        return None
-    until = operation.left_load_balancers_at + duration(standing.group.spec.drain.load_balancer_delay)
-    if until <= snapshot.now:
+def _mind_the_pods_that_stay(snapshot: NodeSnapshot, node: Node, group: Group, operation: Operation) -> Move | None:
+    """Pods that were skipped, or came back as they tolerate the cordon, go down with the machine."""
+    now, contents = snapshot.now, snapshot.contents or Contents()
+    left = dips.staying(node, fates_of(node, options_from(group.spec.drain), contents, operation.drain, now), contents)
+    if unread := left.keys() - snapshot.workloads.keys():
+        return Move(operation, LookAtWorkloads(frozenset(unread)))
+    if outages := dips.outages(left, snapshot.workloads):
+        wait = summary("Pods that stay on it would go down together", outages)
+        if operation.kind is Kind.UPDATE:
+            return put_back(operation, wait.message, now, needs_retry=True)
+        return wait_for(operation, wait, now, work.POLICIES, *map(work.workload, left))
+    counted = with_ready_before(operation, node, ((pods[0], snapshot.workloads[name]) for name, pods in left.items()))
+    return Move(counted, Look.AGAIN) if counted != operation else None
+
+
+def await_load_balancers(
+    snapshot: NodeSnapshot, operation: Operation, group: Group, since: datetime, to_do: str
+) -> Move | None:
+    """A cloud takes a while to act on a node that has left its load balancers, or has joined them."""
+    if (until := since + duration(group.spec.drain.load_balancer_delay)) <= snapshot.now:
         return None
     if snapshot.load_balancers is None:
         return Move(operation, Look.LOAD_BALANCERS)
-    wait = Wait("LoadBalancers", f"Waiting until {stamp(until)} for load balancers to let go of it (loadBalancerDelay)")
+    wait = Wait("LoadBalancers", f"Waiting until {stamp(until)} for load balancers to {to_do} (loadBalancerDelay)")
     return (
         wait_for(operation, wait, snapshot.now, work.POLICIES, until=until) if snapshot.load_balancers.exist else None
     )

@@ -85,9 +85,11 @@ def _fate_of(
     rule = rule_for(pod, options, contents)
     behavior = rule.behavior if rule.behavior is Behavior.SKIP else _labelled_behavior(pod) or rule.behavior
     order = _default_order(pod) if rule.order is None else rule.order
+    allows_downtime = options.allow_downtime or options.disable_eviction or rule.allow_downtime
     if why := _reason_to_stay(pod, options, contents, behavior):
-        return Fate(pod, Treatment.STAY, why)
-    if pod.is_finished:
+        return Fate(pod, Treatment.STAY, why, allows_downtime=allows_downtime)
+    # A kubelet reports an evicted pod as finished before it lets go of it, which it does by ending the grace period.
+    if pod.is_finished and not pod.metadata.deletion_grace_period_seconds:
         was_asked = pod.is_deleting or pod.uid in memory.evicted or pod.uid in memory.refusals
         stays = was_asked or behavior is Behavior.WAIT_COMPLETED
         return Fate(pod, Treatment.STAY if stays else Treatment.CLEAR, "finished")
@@ -98,7 +100,8 @@ def _fate_of(
     if behavior is Behavior.WAIT_COMPLETED and not node.is_silent:  # no kubelet is there to see it finish
         return Fate(pod, Treatment.WAIT, "waiting for it to finish", order)
     if _has_returned(pod, memory):
-        return Fate(pod, Treatment.RETURNED, "came back after its eviction, as it tolerates the cordon")
+        why = "came back after its eviction, as it tolerates the cordon"
+        return Fate(pod, Treatment.RETURNED, why, allows_downtime=allows_downtime)
     needs = tuple(
         permission
         for permission in _permissions_needed(pod, node, now)
@@ -110,7 +113,7 @@ def _fate_of(
         ", and ".join(_WHY_NOT[permission] for permission in needs),
         order,
         needs,
-        allows_downtime=options.allow_downtime or options.disable_eviction or rule.allow_downtime,
+        allows_downtime=allows_downtime,
         may_surge=options.surge if rule.surge is None else rule.surge,
     )
 

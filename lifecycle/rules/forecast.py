@@ -1,7 +1,7 @@
 """What a drain would do with a node's pods. It asks the rules that the drain itself asks."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from msgspec import Struct
@@ -15,12 +15,12 @@ from lifecycle.model.operation import DrainMemory
 from lifecycle.model.policy import DrainRule
 from lifecycle.model.selector import Selector
 from lifecycle.model.text import some
-from lifecycle.model.volumes import LocalVolume
 from lifecycle.model.workloads import Budget, Contents
 from lifecycle.rules import evictions
-from lifecycle.rules.dips import Dip, dips_of
+from lifecycle.rules.dips import Dip
 from lifecycle.rules.fates import Fate, Treatment, budgets_of, fates_of, rule_for
 from lifecycle.rules.hooks import hook_wait
+from lifecycle.rules.stalls import WORKLOAD_LIMIT
 
 SURGE, DELETE = "Surge", "Delete"
 WAIT_COMPLETED = "WaitCompleted"
@@ -84,11 +84,10 @@ def forecast(
     contents: Contents,
     options: DrainOptions,
     workloads: Workloads,
-    volumes: Iterable[LocalVolume] = (),
+    dips: Sequence[Dip],
 ) -> NodePlan:
     fates = sorted(fates, key=lambda fate: (not fate.is_pending, fate.order, fate.pod.key))
     waves = sorted({fate.order for fate in fates if fate.is_pending})
-    dips = list(dips_of(node, fates, options, contents, workloads, volumes))
     replaced = {pod.uid for dip in dips for pod in dip.replaced_first}
     # Where a pod is replaced first, or the workload blocks, there is no more to say of its budget.
     explained = {pod.uid for dip in dips if dip.replaced_first or dip.blocker for pod in dip.pods}
@@ -112,7 +111,7 @@ def forecast(
 
 def finding_of(dip: Dip) -> Finding | None:
     if dip.blocker:
-        return Finding(dip.workload.name, "WorkloadLimit", dip.blocker, True)
+        return Finding(dip.workload.name, WORKLOAD_LIMIT, dip.blocker, True)
     return None if dip.fewest_ready else Finding(dip.workload.name, "WorkloadDown", dip.why)
 
 

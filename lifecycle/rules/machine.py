@@ -18,7 +18,7 @@ from lifecycle.model.steps import CallProvider, Look, Move, PostHalt, RemoveNode
 from lifecycle.model.text import duration, some, stamp
 from lifecycle.model.workloads import Pod
 from lifecycle.rules import freshness, health, node_return
-from lifecycle.rules.emptying import has_rebooted, is_emptied, rollout_of
+from lifecycle.rules.emptying import await_load_balancers, has_rebooted, is_emptied, rollout_of
 from lifecycle.rules.gates import closed_gate, provider_of
 from lifecycle.rules.hooks import hook_wait
 from lifecycle.rules.ownership import without_none
@@ -201,7 +201,8 @@ def _settling(snapshot: NodeSnapshot, operation: Operation) -> Move:
     operation = replace(operation, settled_at=operation.settled_at or now)
     seconds = 0 if operation.kind is Kind.TERMINATE else rollout_of(snapshot, operation).min_ready_seconds
     returned = None if operation.kind is Kind.SURGE else snapshot.node
-    if seconds and (group := snapshot.group_named(operation.group)):
+    group = snapshot.group_named(operation.group)
+    if seconds and group:
         if returned is None and snapshot.newcomers is None:
             return Move(operation, Look.NEWCOMERS)
         node = returned or _replacement(snapshot, operation)
@@ -213,7 +214,9 @@ def _settling(snapshot: NodeSnapshot, operation: Operation) -> Move:
         topics = [] if returned else [work.members_of(operation.group)]
         wait = Wait("MinReady", f"Waiting until {stamp(until)} for it to stay healthy")
         return wait_for(operation, wait, now, *topics, until=until)
-    return recover(snapshot, operation)
+    # Until it gets traffic, the next node must not leave the load balancers.
+    delay = group and await_load_balancers(snapshot, operation, group, operation.settled_at or now, "take it in")
+    return delay or recover(snapshot, operation)
 
 
 def _replacement(snapshot: NodeSnapshot, operation: Operation) -> Node | None:

@@ -5,28 +5,35 @@ from collections.abc import Iterable, Mapping, Sequence
 from lifecycle.model import names
 from lifecycle.model.controllers import Controller
 from lifecycle.model.groups import Group
-from lifecycle.model.objects import Node
+from lifecycle.model.objects import Node, Taint
 from lifecycle.model.operation import Before
 from lifecycle.model.steps import Look
 from lifecycle.model.text import digest, some
-from lifecycle.model.workloads import Pod
+from lifecycle.model.workloads import Pod, PodSpec
 from lifecycle.rules import health
 from lifecycle.rules.fates import daemon_set_of
 from lifecycle.rules.shortage import describe_unready
 
 
 def before_of(node: Node, pods: Iterable[Pod], ready: Mapping[str, int]) -> Before:
-    critical = [pod for pod in pods if pod.is_system_critical and not pod.is_deleting]
-    return Before(
-        tuple(sorted(taint for taint in _barring_taints(node) if not taint.startswith(names.PASSING_TAINTS))),
-        tuple(sorted({_daemon_set(pod) for pod in critical} - {""})),
-        {pod.uid: _runs(pod) for pod in critical},
-        ready,
+    """A DaemonSet's pod, such as an ingress controller's, is not evicted, but it goes down with the machine."""
+    needed = [
+        pod for pod in pods if not pod.is_deleting and (pod.is_system_critical or (daemon_set_of(pod) and pod.is_ready))
+    ]
+    daemon_sets = tuple(sorted(set(map(_daemon_set, needed)) - {""}))
+    return Before(_lasting_taints(node), daemon_sets, {pod.uid: _runs(pod) for pod in needed}, ready)
+
+
+def _barring_taints(node: Node) -> list[Taint]:
+    return [
+        one for one in node.spec.taints if one.effect != "PreferNoSchedule" and one.key != names.UNSCHEDULABLE_TAINT
+    ]
+
+
+def _lasting_taints(node: Node) -> tuple[str, ...]:
+    return tuple(
+        sorted(f"{one.key}:{one.effect}" for one in _barring_taints(node) if one.key not in names.PASSING_TAINTS)
     )
-
-
-def _barring_taints(node: Node) -> set[str]:
-    return {f"{taint.key}:{taint.effect}" for taint in node.spec.taints if taint.effect != "PreferNoSchedule"}
 
 
 def _daemon_set(pod: Pod) -> str:
@@ -51,22 +58,24 @@ def trouble(
     """What it is still waiting for, or the empty string."""
     if ailing := health.ailments(node, group.spec.health) if group else [] if node.is_ready else ["not Ready"]:
         return f"the node to be healthy ({some(ailing)})"
-    taints = {taint for taint in _barring_taints(node) if not taint.startswith(f"{names.UNSCHEDULABLE_TAINT}:")}
-    known = before.taints if before else [taint for taint in taints if not taint.startswith(names.PASSING_TAINTS)]
-    if new := taints.difference(known):
-        return f"the taint {some(new)} to go, which the node did not have before"
+    before = before or Before(_lasting_taints(node))
+    if new := {f"{taint.key}:{taint.effect}" for taint in _barring_taints(node)}.difference(before.taints):
+        return f"the taint {some(new)} to go"
 
-    critical = [pod for pod in pods if pod.is_system_critical and not pod.is_finished and not pod.is_deleting]
-    if unready := [describe_unready(pod) for pod in critical if not pod.is_ready]:
-        return f"system-critical pods to be Ready: {some(unready)}"
-    if before is None:
-        return ""
+    live = (pod for pod in pods if not pod.is_finished and not pod.is_deleting)
+    needed = [pod for pod in live if pod.is_system_critical or _daemon_set(pod) in before.daemon_sets]
+    if unready := [describe_unready(pod) for pod in needed if not pod.is_ready]:
+        return f"system-critical and DaemonSet pods to be Ready: {some(unready)}"
     # A kubelet posts its new boot ID before the status of any pod.
-    if stale := [pod.key for pod in critical if not set(before.runs.get(pod.uid, ())).isdisjoint(_runs(pod))]:
-        return f"the kubelet to report on system-critical pods since the reboot: {some(stale)}"
-    if not (missing := set(before.daemon_sets) - set(map(_daemon_set, critical))):
+    if stale := [pod.key for pod in needed if not set(before.runs.get(pod.uid, ())).isdisjoint(_runs(pod))]:
+        return f"the kubelet to report on these pods since the reboot: {some(stale)}"
+    if not (missing := set(before.daemon_sets) - set(map(_daemon_set, needed))):
         return ""
     if daemon_sets is None:
         return Look.DAEMON_SETS
-    due = [one.key for one in daemon_sets if one.key in missing and one.spec.template.spec.selects(node)]
-    return f"system-critical DaemonSets to run there again: {some(due)}" if due else ""
+    due = [one.key for one in daemon_sets if one.key in missing and _would_run(one.spec.template.spec, node)]
+    return f"DaemonSets to run there again: {some(due)}" if due else ""
+
+
+def _would_run(spec: PodSpec, node: Node) -> bool:
+    return spec.selects(node) and all(map(spec.tolerates, _barring_taints(node)))

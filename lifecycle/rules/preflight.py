@@ -14,7 +14,7 @@ from lifecycle.model.steps import Look, LookAtWorkloads, Move, either
 from lifecycle.model.text import some
 from lifecycle.model.workloads import Contents
 from lifecycle.rules import local_volumes
-from lifecycle.rules.dips import dips_of, moving
+from lifecycle.rules.dips import dips_of, moving, outages, staying
 from lifecycle.rules.fates import Fate, Treatment
 from lifecycle.rules.forecast import blocker_of, budgets_asked, fates_on
 from lifecycle.rules.gates import closed_gate, provider_of
@@ -48,13 +48,14 @@ def surveyed(snapshot: NodeSnapshot, standing: Standing) -> Standing | Look | Lo
         if snapshot.provider_problem is None:
             return Look.PROVIDER
         problem = snapshot.provider_problem
-    if member.want is Want.UPDATE:
+    if member.want in (Want.UPDATE, Want.REPAIR):  # a repair cannot be put back, so it must not begin in vain
         if snapshot.contents is None:
             return Look.CONTENTS
         fates = fates_on(standing.node, snapshot.contents, options, snapshot.now)
+        blockers = _blockers(fates, options, snapshot.contents)
+    if member.want is Want.UPDATE and snapshot.contents:
         is_recount = snapshot.member.want is Want.UPDATE and not snapshot.member.skip
         member = with_budgets(member, fates, snapshot.contents, is_recount=is_recount)
-        blockers = _blockers(fates, options, snapshot.contents)
     # This reads far more, so it is not done for every node in the queue.
     last_look = _last_look(snapshot, standing, group, fates) if is_starting or member.last_look_blocker else ""
     if not isinstance(last_look, str):
@@ -62,7 +63,7 @@ def surveyed(snapshot: NodeSnapshot, standing: Standing) -> Standing | Look | Lo
     member = replace(
         member, provider_problem=problem, last_look_blocker=last_look, skip=problem or blockers or last_look
     )
-    topics = {work.pods_on(snapshot.name), *(map(work.workload, moving(standing.node, fates)) if last_look else ())}
+    topics = {work.pods_on(snapshot.name), *(work.workload(fate.pod.workload) for fate in fates if last_look)}
     again = work.Next(snapshot.now + LONGEST_WAIT, frozenset(topics))
     return replace(standing, member=member, next=either(standing.next, again) if member.skip else standing.next)
 
@@ -83,11 +84,14 @@ def _last_look(
         return Look.LOCAL_VOLUMES
     if are_at_stake and (loss := local_volumes.loss_of(volumes or (), group, want)):
         return loss.message
-    if unread := moving(node, fates).keys() - snapshot.workloads.keys():
-        return LookAtWorkloads(frozenset(unread))
     options, contents = options_from(group.spec.drain), snapshot.contents or Contents()
+    left = staying(node, fates, contents)
+    if unread := {*moving(node, fates), *left} - snapshot.workloads.keys():
+        return LookAtWorkloads(frozenset(unread))
     dips = dips_of(node, fates, options, contents, snapshot.workloads, volumes or ())
-    return some([f"{dip.workload.name}: {dip.blocker}" for dip in dips if dip.blocker], 2)
+    found = [f"{dip.workload.name}: {dip.blocker}" for dip in dips if dip.blocker]
+    found += [f"pod {pod.key} stays on it, but {wait.message}" for pod, wait in outages(left, snapshot.workloads)]
+    return some(found, 2)
 
 
 def preflight(snapshot: NodeSnapshot, standing: Standing, operation: Operation) -> Move | None:

@@ -1,5 +1,6 @@
 """An operation's last step: the workloads that it took pods from have as many Ready as before."""
 
+from collections.abc import Iterable
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -10,22 +11,27 @@ from lifecycle.model.objects import Node
 from lifecycle.model.operation import DrainMemory, Kind, Operation, Phase, Wait
 from lifecycle.model.policy import DrainPolicy, Rollout
 from lifecycle.model.snapshot import NodeSnapshot
-from lifecycle.model.steps import Detachment, Evict, LookAtWorkloads, Move, Removal, soonest
+from lifecycle.model.steps import LookAtWorkloads, Move, soonest
 from lifecycle.model.text import duration, some
+from lifecycle.model.volumes import LocalVolume
+from lifecycle.model.workloads import Pod
 from lifecycle.rules.phases import enter, halt, wait_for
 from lifecycle.rules.replace_first import serving_before
 from lifecycle.rules.shortage import shortage_of
 
 
-def with_ready_before(operation: Operation, node: Node, step: Evict) -> Operation:
-    """A pod that keeps to this node is not expected back when the node goes for good."""
-    memory, is_removal = operation.drain, operation.kind is Kind.TERMINATE and not operation.replace
-    taken: list[Removal | Detachment] = [*step.removals, *step.detachments]
-    workloads = {
-        one.pod.workload: one.workload
-        for one in taken
-        if one.workload and not (is_removal and (one.pod.spec.is_pinned_to(node) or one.pod.ignores_cordon))
-    }
+def with_ready_before(
+    operation: Operation, node: Node, taken: Iterable[tuple[Pod, Workload | None]], volumes: Iterable[LocalVolume] = ()
+) -> Operation:
+    """A pod is not expected back if it keeps to a node that goes for good, or if its volume goes with the machine."""
+    memory, is_ended = operation.drain, operation.kind is Kind.TERMINATE
+    lost_claims = {volume.claim for volume in volumes if is_ended}
+
+    def is_expected(pod: Pod) -> bool:
+        keeps_to_it = is_ended and not operation.replace and (pod.spec.is_pinned_to(node) or pod.ignores_cordon)
+        return not keeps_to_it and lost_claims.isdisjoint(pod.claims)
+
+    workloads = {pod.workload: workload for pod, workload in taken if workload and is_expected(pod)}
     before = {name: serving_before(one) for name, one in workloads.items() if name not in memory.ready_before}
     return replace(operation, drain=replace(memory, ready_before={**memory.ready_before, **before}))
 
@@ -52,6 +58,8 @@ def recover(snapshot: NodeSnapshot, operation: Operation, why: str = "") -> Move
     if not short:
         was_put_back = operation.kind is Kind.UPDATE and operation.acted_at is None
         return enter(operation, Phase.CANCELLED if was_put_back else Phase.SUCCEEDED, now, why)
+    # What another drain does to a workload that has recovered is not ours to wait for.
+    operation = replace(operation, drain=replace(operation.drain, ready_before={name: before[name] for name in short}))
     if operation.phase not in (Phase.RECOVERING, Phase.HALTED):
         return enter(replace(operation, drain=_without_waits(operation.drain)), Phase.RECOVERING, now, why)
     return _await(snapshot, operation, short)

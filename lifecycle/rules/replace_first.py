@@ -26,6 +26,11 @@ def max_surge(workload: Workload) -> int:
     return rounded_up(strategy.rolling_update.max_surge, workload.replicas) if rolls else 0
 
 
+def is_rolling_out(workload: Workload) -> bool:
+    status = workload.controller.status
+    return workload.kind == DEPLOYMENT and status.updated_replicas < status.replicas
+
+
 def surge_room(workload: Workload) -> int:
     """None while its controllers are behind, as they may be about to delete a pod that we would count on."""
     controller = workload.controller
@@ -50,12 +55,12 @@ def obstacle(fate: Fate, node: Node, workload: Workload, budgets: Iterable[Budge
 
 
 def _in_spec(workload: Workload) -> str:
-    spec, status = workload.controller.spec, workload.controller.status
+    spec = workload.controller.spec
     if spec.paused:
         return "it is paused"
     if not max_surge(workload):
         return "its strategy is Recreate" if spec.strategy.type == "Recreate" else "its maxSurge is 0"
-    return "it is in the middle of a rollout" if status.updated_replicas < status.replicas else ""
+    return "it is in the middle of a rollout" if is_rolling_out(workload) else ""
 
 
 def _in_pod(pod: Pod, node: Node, workload: Workload) -> str:

@@ -57,13 +57,15 @@ def disruptors(tx: Tx, workloads: Iterable[str], node_uid: str, since: datetime)
             SELECT * FROM operations WHERE cluster = :cluster AND finished_at >= :since
                                        AND started_at > CAST(:since AS timestamptz) - interval '1 day'
         )
-        SELECT workload, node_name, CASE WHEN finished_at IS NULL THEN phase ELSE '{Phase.RECOVERING}' END, started_at
+        SELECT workload, node_name, CASE WHEN finished_at IS NULL THEN phase ELSE '{Phase.RECOVERING}' END, started_at,
+               state->'drain' ? 'waits_for_others'
         FROM recent, unnest(CAST(:workloads AS text[])) AS workload
-        WHERE node_uid <> :uid AND kind IN ('{Kind.UPDATE}', '{Kind.TERMINATE}') AND phase <> '{Phase.HALTED}'
-          AND NOT is_stuck AND state->'drain'->'ready_before' ? workload
+        WHERE node_uid <> :uid AND phase <> '{Phase.HALTED}' AND NOT is_stuck
+          AND (kind IN ('{Kind.UPDATE}', '{Kind.TERMINATE}') OR phase = '{Phase.DRAINING}')
+          AND state->'drain'->'ready_before' ? workload
         """,
         workloads=list(workloads),
         uid=node_uid,
         since=since,
     )
-    return [(workload, Disruptor(node, Phase(phase), started_at)) for workload, node, phase, started_at in rows]
+    return [(workload, Disruptor(node, Phase(phase), *rest)) for workload, node, phase, *rest in rows]

@@ -9,6 +9,7 @@ from lifecycle.kube.api import Json
 from nodelife import manifests
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
 from nodelife.roles import NAMESPACE
+from nodelife.upgrade import upgrade_groups
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the YAML, and change nothing.")]
 Force = Annotated[bool, typer.Option("--force", help="Go on although there are holds or operations, and end them.")]
@@ -24,6 +25,8 @@ def install(dry_run: DryRun = False, kubeconfig: Kubeconfig = None, context: Con
         _print_yaml(manifests.manifests())
         return
     api = cluster(kubeconfig, context)
+    for line in upgrade_groups(api):
+        say(line)
     manifests.install(api)
     say(f"Installed in {api.host}. `kubectl explain nodegroup.spec` describes a group.")
 

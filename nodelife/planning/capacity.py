@@ -30,7 +30,7 @@ def _needs(pods: Iterable[Pod]) -> Counter[str]:
 
 def _admits(node: Node, pod: Pod) -> bool:
     barring = (taint for taint in node.spec.taints if taint.effect != "PreferNoSchedule")
-    return pod.spec.selects(node) and all(map(pod.tolerates, barring))
+    return pod.spec.selects(node) and all(map(pod.spec.tolerates, barring))
 
 
 class Capacity:

@@ -15,6 +15,7 @@ from lifecycle.model.objects import Node
 from lifecycle.model.policy import DrainPolicy
 from lifecycle.model.text import some
 from lifecycle.rules import local_volumes
+from lifecycle.rules.dips import Taken
 from lifecycle.rules.forecast import Finding, NodePlan
 from nodelife.planning.capacity import Capacity
 from nodelife.planning.survey import Survey
@@ -32,8 +33,11 @@ def plan_drains(api: Api, nodes: Sequence[Node], fields: Mapping[str, Any]) -> l
     others = [node for node in api.cached_items(paths.NODES, Node) if node.name not in options]
     capacity = Capacity(others, survey.pods_on)
     plans = []
+    taken: dict[str, Taken] = {}
     for node in nodes:
-        plan, findings = survey.plan(node), survey.lack_of_room(node, capacity)
+        dips = survey.dips(node, taken)
+        taken |= {dip.workload.name: dip.taken for dip in dips}
+        plan, findings = survey.plan(node, dips), survey.lack_of_room(node, capacity)
         if (volumes := survey.volumes[node.name]) and not options[node.name].delete_local_volumes:
             message = (
                 f"has the local volumes {some(map(str, volumes), 5)}. A drain or a reboot keeps them, and ending its "

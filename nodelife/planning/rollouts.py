@@ -93,11 +93,11 @@ def _plan_nodes(
     capacity = Capacity({node.name: node for node in (*members, *outside)}.values(), survey.pods_on)
     plans, without_room = [], 0
     for node in due:
-        plan, findings = survey.plan(node), []
+        plan, findings = survey.plan(node, survey.dips(node)), survey.outages(node)
         if without_room < MOST_WITHOUT_ROOM and not group.spec.rollout.surges:  # a surge machine brings room
             capacity.forget_placements()
-            findings = survey.lack_of_room(node, capacity)
-            without_room += bool(findings)
+            findings += (no_room := survey.lack_of_room(node, capacity))
+            without_room += bool(no_room)
         volumes = survey.volumes[node.name]
         are_at_stake = volumes and local_volumes.are_at_stake(node, group, Want.UPDATE)
         if are_at_stake and (loss := local_volumes.loss_of(volumes, group, Want.UPDATE)):

@@ -14,6 +14,7 @@ from lifecycle.model.holds import DrainOptions
 from lifecycle.model.objects import Node
 from lifecycle.model.text import some
 from lifecycle.model.workloads import Budget, Contents, Pod
+from lifecycle.rules.dips import Dip, Taken, dips_of, outages, staying
 from lifecycle.rules.fates import Treatment
 from lifecycle.rules.forecast import Finding, NodePlan, fates_on, forecast
 from lifecycle.rules.workload_limits import serves_a_workload
@@ -64,12 +65,19 @@ class Survey:
             self._by_node |= zip(unread, found, strict=True)
         return {name: self._by_node.get(name, []) for name in node_names}
 
-    def plan(self, node: Node) -> NodePlan:
-        name = node.name
-        found = forecast(
-            node, self.fates[name], self.contents[name], self._options[name], self._workloads, self.volumes[name]
-        )
-        return self._guests.added_to(found)
+    def dips(self, node: Node, earlier: Mapping[str, Taken] | None = None) -> list[Dip]:
+        fates, options, found = self.fates[node.name], self._options[node.name], self.contents[node.name]
+        return list(dips_of(node, fates, options, found, self._workloads, self.volumes[node.name], earlier))
+
+    def plan(self, node: Node, dips: Sequence[Dip]) -> NodePlan:
+        fates, options, found = self.fates[node.name], self._options[node.name], self.contents[node.name]
+        return self._guests.added_to(forecast(node, fates, found, options, self._workloads, dips))
+
+    def outages(self, node: Node) -> list[Finding]:
+        """For when its machine goes down."""
+        left = staying(node, self.fates[node.name], self.contents[node.name])
+        found = outages(left, self._workloads)
+        return [Finding(pod.key, wait.reason, f"stays on the node, but {wait.message}", True) for pod, wait in found]
 
     def lack_of_room(self, node: Node, capacity: Capacity) -> list[Finding]:
         moving = (fate.pod for fate in self.fates[node.name] if fate.treatment is Treatment.EVICT)

@@ -16,7 +16,7 @@ from nodelife.sandbox.waiting import until
 
 
 class Readiness:
-    """For the length of a `with` block. An app is named by its label `app`, and without a namespace as namespace/app."""
+    """For the length of a `with` block. An app goes by its label `app`; with no namespace, as namespace/app."""
 
     def __init__(self, api: Api, namespace: str = "") -> None:
         self.fewest: dict[str, int] = {}  # serving pods, of each app that had any at the start

@@ -69,6 +69,7 @@ def test_counts_survive_a_failed_flush_and_an_idle_one_writes_nothing(history, h
 def troubled(history):
     record, _ = incident(history)
     add_group(record, "gpu", {names.HALT_PREFIX + "gpu-1": "by hand"})
+    record.node("gpu-2", group="gpu", member={"skip": "its pods cannot leave"})
     record.insert(schema.streams, name="Pod", seen_at=record.time(300))
     record.insert(schema.work, kind="Node", name="a", uid="a", due_at=record.time(480), attempts=1, last_error="x")
     record.insert(schema.work, kind="Node", name="b", uid="b", due_at=record.time(0), lease_until=record.time(9999))
@@ -82,6 +83,7 @@ def test_gauges_come_from_the_tables(troubled, site):
     assert value("operations_finished_total", kind="update", phase="Succeeded") == 2
     assert (value("group_halted", group="gpu"), value("group_halted", group="web")) == (1, 0)
     assert value("nodes", group="web", state="in-service") == 2
+    assert value("node_skipped", node="gpu-2") == 1
     assert [
         value("queue_age_seconds"),
         value("watch_lag_seconds", stream="Pod"),

@@ -163,7 +163,7 @@ def test_a_skipped_node_needs_a_person(scene):
         },
     )
     until(
-        lambda: any("the update of n4 is skipped" in str(one) for one in scene.hook.received), what="the notification"
+        lambda: any("the update of n4 is skipped" in str(one) for one in scene.hook.accepted), what="the notification"
     )
     assert "shop/shell" in stage.nodelife("status").stdout
     with serving(stage.engine) as site:

@@ -103,7 +103,7 @@ class Drain:
 
 
 def plan_of(found, asked):
-    return forecast(NODE, fates_on(NODE, found, asked, NOW), found, asked, NO_LIMITS)
+    return forecast(NODE, fates_on(NODE, found, asked, NOW), found, asked, NO_LIMITS, ())
 
 
 def stays(pod, asked):
@@ -212,3 +212,12 @@ def test_a_label_does_not_overrule_a_rule_that_skips():
     pod = making.pod("p", labels={names.DRAIN_LABEL: "wait-completed"})
     asked = options_from(DrainPolicy(), {"rules": [{"behavior": "Skip"}]})
     assert [one.fate for one in plan_of(Contents((pod,)), asked).pods] == ["Stay"]
+
+
+@pytest.mark.parametrize(("grace", "state"), [(30, DrainState.DRAINING), (0, DrainState.DRAINED)])
+def test_a_pod_that_has_stopped_is_awaited_until_its_kubelet_lets_go(grace, state):
+    deleting = {"deletionTimestamp": (NOW + grace * SECOND).isoformat(), "deletionGracePeriodSeconds": grace}
+    pod = making.pod("stopped", phase="Succeeded", ready=False, finalizers=["example.com/keep"], **deleting)
+    drain = Drain(Contents((pod,)), options_from(DrainPolicy()))
+    assert not drain.look()
+    assert drain.verdicts[0].state is state

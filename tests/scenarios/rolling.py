@@ -4,6 +4,10 @@ from lifecycle.model import names
 from nodelife.sandbox.waiting import until
 
 STALE = {names.NEEDS_UPDATE: "false"}  # presence counts, whatever the value
+CLAIM = {
+    "metadata": {"name": "data"},
+    "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1"}}},
+}
 
 
 def updated(machines):

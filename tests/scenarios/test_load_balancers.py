@@ -58,5 +58,7 @@ def test_the_provider_is_called_only_once_the_load_balancers_have_had_their_time
     assert (machines.calls, is_excluded(world, node)) == ([], True)
 
     world.change_group(drain={"loadBalancerDelay": "6s"})
-    world.wait_phase(node, "Succeeded")
-    assert machines.calls[0].time - world.rows(node, "label")[0].at.timestamp() >= 6
+    world.wait_phase(node, "Succeeded", seconds=30)
+    left, rejoined = (row.at.timestamp() for row in world.rows(node, "label"))
+    assert machines.calls[0].time - left >= 6
+    assert world.operations(node)[0].finished_at.timestamp() - rejoined >= 6

@@ -5,7 +5,7 @@ import pytest
 from lifecycle.kube import paths
 from lifecycle.model import names
 from nodelife.sandbox.waiting import until
-from tests.scenarios.rolling import STALE, updated, wait_rolled
+from tests.scenarios.rolling import CLAIM, STALE, updated, wait_rolled
 
 DRIVER = {"csi": {"driver": "disk.example.com", "volumeHandle": "1"}}
 
@@ -73,3 +73,27 @@ def test_a_volume_that_is_bound_during_the_drain_is_seen_before_the_provider_is_
     assert volume in world.wait_rows(node, "skip" if asked is STALE else "stuck")[0].reason
     world.settle()
     assert (machines.calls, world.is_cordoned(node)) == ([], asked is not STALE)
+
+
+def test_a_termination_does_not_wait_for_a_pod_whose_volume_it_was_allowed_to_end(world):
+    node = world.node()
+    world.local_volume("data", node)
+    world.app(
+        "db",
+        kind="statefulset",
+        pod_spec={"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]},
+    )
+    world.ready()
+    world.group(world.machines())
+    world.run("terminate", node, "--yes", "--delete-local-volumes")
+    world.wait_phase(node, "Succeeded")
+
+
+def test_the_plan_of_several_nodes_adds_up_the_pods_that_cannot_move(world):
+    nodes = world.nodes(2)
+    for number, node in enumerate(nodes):
+        world.local_volume(f"data-db-{number}", node)
+    world.app("db", 2, kind="statefulset", spec={"volumeClaimTemplates": [CLAIM]})
+    world.ready()
+    world.run("plan", nodes[1])
+    assert "2 pods can run only on this node or those before it" in world.run("plan", *nodes, code=1)

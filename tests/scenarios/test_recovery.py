@@ -5,15 +5,11 @@ import pytest
 from lifecycle.kube import paths
 from lifecycle.kube.api import Json
 from lifecycle.model import names
-from nodelife.sandbox.pods import AFTER_REBOOT, FINISH, Pod
+from nodelife.sandbox.pods import AFTER_REBOOT, FINISH, STOP_SECONDS, Pod
 from nodelife.sandbox.waiting import until
-from tests.scenarios.rolling import STALE, updated, wait_rolled
+from tests.scenarios.rolling import CLAIM, STALE, updated, wait_rolled
 
 CRITICAL = {"priorityClassName": "system-node-critical"}
-CLAIM = {
-    "metadata": {"name": "data"},
-    "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1"}}},
-}
 
 
 def rebooting(machines):
@@ -187,15 +183,15 @@ def test_a_replacement_is_not_back_while_it_has_a_taint_that_its_predecessor_lac
         world.api.patch(paths.of(paths.NODES, node), {"spec": {"taints": taints}}, Json)
 
     old, machines = world.node(annotations=STALE), world.machines()
-    taint(old, "dedicated")
+    taint(old, "node.kubernetes.io/dedicated")
     machines.replace_on_update, machines.never_return = True, {old}
     world.group(machines, rollout={"start": "Automatic"})
     world.wait_gone(old)
     new = world.node(ready=False)
-    taint(new, "dedicated", "cni.example.com/not-ready")
+    taint(new, "node.kubernetes.io/dedicated", "cni.example.com/not-ready")
     world.box.revive_node(new)
     until(lambda: "cni.example.com/not-ready" in (world.operations(old)[0].waiting_for or ""), what="the wait")
-    taint(new, "dedicated")
+    taint(new, "node.kubernetes.io/dedicated")
     world.wait_phase(old, "Succeeded")
 
 
@@ -234,3 +230,66 @@ def test_a_job_that_the_reboot_ended_is_kept_for_its_log(world):
     world.wait_phase(node, "Succeeded")
     assert job_of(world, node)
     assert [pod["status"]["phase"] for pod in world.box.pods("nodelife", node)] == ["Failed"]
+
+
+def test_an_ordinary_daemon_set_that_served_must_serve_again(world):
+    world.nodes(2, annotations=STALE)
+    world.box.add_daemonset(
+        world.name, "ingress", node_selector={"pool": world.name}, annotations={AFTER_REBOOT: "Crash"}
+    )
+    world.box.add_daemonset(world.name, "broken", node_selector={"pool": world.name}, ready=False)
+    world.ready()
+    machines = world.machines()
+    world.group(machines, rollout={"returnTimeout": "4s"})
+    said = world.run("roll", world.name, code=1)
+    assert ("/ingress-" in said, "/broken-" in said, len(machines.calls)) == (True, False, 1)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"labels": {names.DRAIN_LABEL: "skip"}}, {"pod_spec": {"tolerations": [{"operator": "Exists"}]}}],
+    ids=["skipped", "they come back"],
+)
+def test_pods_that_stay_are_not_taken_down_together_by_the_reboot(world, options):
+    node, machines = world.node(annotations=STALE), world.machines()
+    world.app("web", 2, **options)
+    world.ready()
+    world.group(machines)
+    assert "must keep 1 of 2 pods Ready" in world.run("roll", world.name, code=1)
+    assert (machines.calls, world.is_cordoned(node)) == ([], False)
+    world.change_group(drain={"allowDowntime": True})
+    world.run("roll", world.name)
+
+
+def test_a_repair_that_a_pod_would_block_does_not_begin(world):
+    node, machines = world.loaded_node(replicas=1, annotations={names.DO_NOT_DISRUPT: "true"}), world.machines()
+    world.group(machines, health={"repair": True, "timeout": "0s"})
+    world.box.set_condition(node, "DiskPressure", True)
+    assert "do-not-disrupt" in world.wait_group("NodesSkipped")["message"]
+    assert (world.condition(node, names.TERMINATING), world.is_cordoned(node)) == ({}, False)
+
+
+def test_updates_that_each_hold_a_pod_that_the_other_waits_for_both_end(world):
+    nodes = world.nodes(2, annotations=STALE)
+    for app in ("a", "b"):
+        for number, node in enumerate(nodes):
+            world.local_volume(f"data-{app}-{number}", node)
+        world.app(app, 2, kind="statefulset", spec={"volumeClaimTemplates": [CLAIM]})
+    world.ready()
+    world.node(annotations=STALE)  # it goes first, and alone
+    # Each node takes another app's pod first.
+    first = {
+        "matchExpressions": [{"key": "statefulset.kubernetes.io/pod-name", "operator": "In", "values": ["a-0", "b-1"]}]
+    }
+    drain = {"replacementTimeout": "4s", "rules": [{"podSelector": first, "order": -1}]}
+    world.box.api.patch(
+        paths.of(paths.PODS, "a-0", world.name), {"metadata": {"annotations": {STOP_SECONDS: "2"}}}, Json
+    )
+    world.box.api.patch(
+        paths.of(paths.PODS, "b-1", world.name), {"metadata": {"annotations": {STOP_SECONDS: "2"}}}, Json
+    )
+    world.group(provider=rebooting(world.machines()), drain=drain, rollout={"maxUnavailable": 2})
+    with world.readiness() as seen:
+        world.run("roll", world.name)
+    assert seen.fewest == {"a": 1, "b": 1}
+    assert "Cancelled" in [one.phase for one in world.operations()]

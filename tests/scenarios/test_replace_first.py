@@ -5,6 +5,7 @@ import pytest
 from lifecycle.kube import paths
 from lifecycle.kube.api import STRATEGIC, Json
 from lifecycle.model import names
+from nodelife.sandbox.pods import START_SECONDS
 from nodelife.sandbox.waiting import until
 
 
@@ -248,3 +249,34 @@ def test_a_refused_detachment_is_named_and_the_pod_keeps_serving(world):
     assert world.evictions(code=None) == world.rows(node, "detach") == []
     world.api.delete(f"{policies}ybindings/{world.name}", uid=None)
     world.wait_for(node, names.DRAINED)
+
+
+def test_a_pod_whose_deployment_is_scaled_to_nothing_is_given_back(world):
+    node = world.loaded_node(replicas=1)
+    world.box.add_budget(world.name, "web", min_available=1)
+    world.box.set_pulls(world.name, work=False)
+    world.hold(node)
+    world.wait_says(node, names.DRAINED, "ImagePullBackOff")
+    change_deployment(world, "web", {"replicas": 0})
+    world.wait_for(node, names.DRAINED, seconds=40)
+    assert (world.pods(), len(world.rows(node, "reattach"))) == ([], 1)
+
+
+def test_another_workload_that_spends_the_same_budget_is_named(world):
+    node = world.loaded_node(replicas=1, labels={"tier": "front"})
+    world.app("broken", 2, labels={"tier": "front", names.DRAIN_LABEL: "skip"}, ready=False)
+    world.box.add_budget(world.name, "front", max_unavailable=1, spec={"selector": {"matchLabels": {"tier": "front"}}})
+    world.ready()
+    world.hold(node, replacementTimeout="2s")
+    message = world.wait_says(node, names.DRAINED, "Blocked")["message"]
+    assert all(text in message for text in (f"{world.name}/broken-", f"relax budget {world.name}/front"))
+
+
+def test_a_rollout_that_is_under_way_gets_a_moment_to_replace_the_last_pod(world):
+    node = world.loaded_node(replicas=1)
+    world.box.kubectl("cordon", node)
+    change_deployment(world, "web", {"template": {"metadata": {"annotations": {START_SECONDS: "4"}}}})
+    until(lambda: len(world.pods()) == 2, what="the new pod")
+    with world.readiness() as seen:
+        world.run("drain", node)
+    assert (seen.fewest, world.rows(node, "detach")) == ({"web": 1}, [])

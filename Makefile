@@ -2,14 +2,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-browser test-compose chaos bench
+.PHONY: demo test lint test-browser test-compose test-nodes chaos bench
 
 demo: .venv/local.stamp
 	$(BIN)/nodelife demo
 
 # Files run in the order of their names, so that the long fault run is not left for last.
 test: .venv/dev.stamp
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --ignore tests/browser --ignore tests/compose $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder \
+		--ignore tests/browser --ignore tests/compose --ignore tests/nodes $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
@@ -22,6 +23,9 @@ test-browser: .venv/dev.stamp
 
 test-compose: .venv/dev.stamp
 	$(BIN)/python -m tests.compose $(ARGS)
+
+test-nodes: .venv/dev.stamp
+	$(BIN)/python -m tests.nodes $(ARGS)
 
 chaos: .venv/dev.stamp
 	$(BIN)/python -m tests.chaos $(ARGS)

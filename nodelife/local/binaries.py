@@ -39,6 +39,8 @@ PACKAGES = {
     "kube-apiserver": KUBERNETES,
     "kube-controller-manager": KUBERNETES,
     "kube-scheduler": KUBERNETES,
+    "kubelet": KUBERNETES,
+    "kube-proxy": KUBERNETES,
     "kubectl": Package("kubernetes-client", KUBERNETES.version),
     "postgres": POSTGRES,
     "initdb": POSTGRES,

@@ -7,6 +7,7 @@ import ssl
 from collections.abc import Callable, Mapping
 from http.client import HTTPException, HTTPSConnection
 from pathlib import Path
+from types import MappingProxyType
 
 from nodelife.local.binaries import programs
 from nodelife.local.files import write_private
@@ -37,6 +38,9 @@ CONTROLLERS = (
 NEVER = "8760h"
 CLIENT_FLAGS = {"leader-elect": "false", "kube-api-qps": 2000, "kube-api-burst": 4000}
 
+Flags = Mapping[str, object]  # None leaves a flag at the program's own default
+NO_FLAGS: Flags = MappingProxyType({})
+
 
 def etcd(folder: Path, port: int) -> Process:
     client, peer = f"http://{LOOPBACK}:{port}", f"http://{LOOPBACK}:{free_port()}"
@@ -56,7 +60,9 @@ def etcd(folder: Path, port: int) -> Process:
     return _process("etcd", folder, flags, lambda: listening(port))
 
 
-def apiserver(folder: Path, credentials: Credentials, port: int, etcd_port: int) -> Process:
+def apiserver(
+    folder: Path, credentials: Credentials, port: int, etcd_port: int, overrides: Flags = NO_FLAGS
+) -> Process:
     flags = {
         "etcd-servers": f"http://{LOOPBACK}:{etcd_port}",
         "advertise-address": LOOPBACK,
@@ -73,11 +79,14 @@ def apiserver(folder: Path, credentials: Credentials, port: int, etcd_port: int)
         "audit-policy-file": write_private(folder / "audit-policy.json", json.dumps(audit_log.POLICY)),
         "audit-log-path": folder / "audit.log",
         "audit-log-maxsize": 1_000_000,  # megabytes; rotation would break offsets
+        **overrides,
     }
     return _server("kube-apiserver", folder, credentials, flags, port, "/readyz")
 
 
-def controller_manager(folder: Path, credentials: Credentials, kubeconfig: Path) -> Process:
+def controller_manager(
+    folder: Path, credentials: Credentials, kubeconfig: Path, overrides: Flags = NO_FLAGS
+) -> Process:
     flags = {
         **CLIENT_FLAGS,
         "kubeconfig": kubeconfig,
@@ -87,6 +96,7 @@ def controller_manager(folder: Path, credentials: Credentials, kubeconfig: Path)
         # Simulated nodes send no heartbeats.
         "node-monitor-grace-period": NEVER,
         "node-startup-grace-period": NEVER,
+        **overrides,
     }
     return _server("kube-controller-manager", folder, credentials, flags, free_port(), "/healthz")
 
@@ -96,9 +106,7 @@ def scheduler(folder: Path, credentials: Credentials, kubeconfig: Path) -> Proce
     return _server("kube-scheduler", folder, credentials, flags, free_port(), "/readyz")
 
 
-def _server(
-    name: str, folder: Path, credentials: Credentials, flags: Mapping[str, object], port: int, health_path: str
-) -> Process:
+def _server(name: str, folder: Path, credentials: Credentials, flags: Flags, port: int, health_path: str) -> Process:
     serving = {
         "bind-address": LOOPBACK,
         "secure-port": port,
@@ -110,12 +118,12 @@ def _server(
     return _process(name, folder, {**serving, **flags}, lambda: _healthy(port, health_path, trust))
 
 
-def _process(name: str, folder: Path, flags: Mapping[str, object], ready: Callable[[], bool]) -> Process:
+def _process(name: str, folder: Path, flags: Flags, ready: Callable[[], bool]) -> Process:
     # etcd reads its flags from the environment too. Inside a pod, the others would ask that pod's cluster about logins.
     env = {variable: None for variable in os.environ if variable.startswith(("ETCD_", "KUBERNETES_"))}
     return Process(
         name,
-        [programs(name)[name], *(f"--{flag}={value}" for flag, value in flags.items())],
+        [programs(name)[name], *(f"--{flag}={value}" for flag, value in flags.items() if value is not None)],
         log=folder / f"{name}.log",
         env=env,
         ready=ready,

@@ -17,7 +17,7 @@ from nodelife.local.binaries import programs
 from nodelife.local.files import private_folder
 from nodelife.local.processes import LOOPBACK, Process, free_port
 from nodelife.sandbox import audit_log, components
-from nodelife.sandbox.credentials import CONTROLLER_MANAGER, KUBELET, SCHEDULER, USERS, Credentials, connect
+from nodelife.sandbox.credentials import CONTROLLER_MANAGER, KUBELET, SCHEDULER, Credentials, connect
 from nodelife.sandbox.waiting import until
 
 SERVICE_ACCOUNT = "system:serviceaccount:"
@@ -89,7 +89,7 @@ class ControlPlane:
         return self._audit_log.stat().st_size
 
     def _token(self, user: str) -> str:
-        if user in USERS:
+        if user in self.credentials.tokens:
             return self.credentials.tokens[user]
         namespace, _, name = user.removeprefix(SERVICE_ACCOUNT).partition(":")
         if not (user.startswith(SERVICE_ACCOUNT) and name):
@@ -112,18 +112,47 @@ class ControlPlane:
         self._audit_log.write_bytes(b"")
 
     def _start(self, stack: ExitStack) -> None:
-        self.credentials = Credentials(self.folder)
+        self.credentials = self._new_credentials()
         port, self.etcd_port = free_port(), free_port()
         self.url = f"https://{LOOPBACK}:{port}"
         self.kubeconfig = self.kubeconfig_for("admin")
         self.api = connect(self.kubeconfig, "sandbox")
 
         self.etcd = components.etcd(self.folder, self.etcd_port)
-        self.apiserver = components.apiserver(self.folder, self.credentials, port, self.etcd_port)
+        self.apiserver = components.apiserver(
+            self.folder, self.credentials, port, self.etcd_port, self._apiserver_flags()
+        )
         self.controller_manager = components.controller_manager(
-            self.folder, self.credentials, self.kubeconfig_for(CONTROLLER_MANAGER)
+            self.folder, self.credentials, self.kubeconfig_for(CONTROLLER_MANAGER), self._controller_manager_flags()
         )
         self.scheduler = components.scheduler(self.folder, self.credentials, self.kubeconfig_for(SCHEDULER))
+        controllers = [self.controller_manager, self.scheduler]
+        kubelets = self._simulated_kubelets()
+        for process in (self.etcd, self.apiserver, *controllers, *kubelets):
+            stack.callback(process.stop)
+
+        self.etcd.start()
+        self.apiserver.start()
+        wanted = [*controllers, *kubelets] if self.controllers else kubelets
+        for process in wanted:
+            process.start(wait=False)
+        for process in wanted:
+            process.start()
+        for name in ("default", "kube-system"):
+            self._await_namespace(name)
+
+    # A cluster with real nodes overrides these four.
+
+    def _new_credentials(self) -> Credentials:
+        return Credentials(self.folder)
+
+    def _apiserver_flags(self) -> components.Flags:
+        return {}
+
+    def _controller_manager_flags(self) -> components.Flags:
+        return {}
+
+    def _simulated_kubelets(self) -> list[Process]:
         self.kubelet = Process(
             "the simulated kubelet",
             [sys.executable, "-Pm", "nodelife.sandbox.kubelet", self.kubeconfig_for(KUBELET), self._down],
@@ -132,19 +161,7 @@ class ControlPlane:
             ready=lambda: "watching pods" in self.kubelet.output(),
             stop_signal=signal.SIGKILL,
         )
-        clients = [self.controller_manager, self.scheduler, self.kubelet]
-        for process in (self.etcd, self.apiserver, *clients):
-            stack.callback(process.stop)
-
-        self.etcd.start()
-        self.apiserver.start()
-        wanted = clients if self.controllers else [self.kubelet]
-        for process in wanted:
-            process.start(wait=False)
-        for process in wanted:
-            process.start()
-        for name in ("default", "kube-system"):
-            self._await_namespace(name)
+        return [self.kubelet]
 
     def _await_namespace(self, name: str) -> None:
         until(lambda: self.api.find(f"/api/v1/namespaces/{name}", Json), what=f"the {name} namespace")

@@ -4,6 +4,7 @@ import ipaddress
 import json
 import secrets
 from base64 import b64encode
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -20,18 +21,19 @@ USERS = (*ADMINS, "nobody")
 
 
 class Credentials:
-    """One self-signed certificate serves every loopback server. Its key also signs service account tokens."""
+    """One self-signed certificate serves every loopback server. Its key also signs service account tokens.
 
-    def __init__(self, folder: Path) -> None:
-        key, certificate = _self_signed()
+    `addresses` are further ones for the certificate, and `users` are further users, each with its group.
+    """
+
+    def __init__(self, folder: Path, addresses: Sequence[str] = (), users: Mapping[str, str] | None = None) -> None:
+        key, certificate = _self_signed([LOOPBACK, *addresses])
         self.key = write_private(folder / "tls.key", key)
         self.certificate = write_private(folder / "tls.crt", certificate)
         self.ca_bundle = b64encode(certificate.encode()).decode()
-        self.tokens = {user: secrets.token_hex(16) for user in USERS}
-        rows = [
-            f"{token},{user},{user},{'system:masters' if user in ADMINS else 'visitors'}\n"
-            for user, token in self.tokens.items()
-        ]
+        groups = {user: "system:masters" if user in ADMINS else "visitors" for user in USERS} | dict(users or {})
+        self.tokens = {user: secrets.token_hex(16) for user in groups}
+        rows = [f"{token},{user},{user},{groups[user]}\n" for user, token in self.tokens.items()]
         self.token_file = write_private(folder / "tokens.csv", "".join(rows))
 
     def write_kubeconfig(self, path: Path, *, server: str, user: str, token: str) -> Path:
@@ -53,7 +55,7 @@ def connect(kubeconfig: Path, manager: str) -> Api:
     return Api(configuration, manager=manager)
 
 
-def _self_signed() -> tuple[str, str]:
+def _self_signed(addresses: Sequence[str]) -> tuple[str, str]:
     """A key and its certificate. Elliptic, because the RSA keys that the servers would make slow their start."""
     try:
         from cryptography import x509
@@ -64,6 +66,7 @@ def _self_signed() -> tuple[str, str]:
         raise NodelifeError("the sandbox needs the `local` extra. Run pip install 'nodelife[local]'") from error
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "nodelife sandbox")])
+    hosts = [x509.IPAddress(ipaddress.ip_address(address)) for address in addresses]
     now = datetime.now(UTC)
     certificate = (
         x509.CertificateBuilder()
@@ -73,7 +76,7 @@ def _self_signed() -> tuple[str, str]:
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - timedelta(days=1))
         .not_valid_after(now + timedelta(days=365))
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(LOOPBACK))]), critical=False)
+        .add_extension(x509.SubjectAlternativeName(hosts), critical=False)
         .sign(key, hashes.SHA256())
     )
     private = key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption())

@@ -27,8 +27,8 @@ def test_a_drain_loses_no_request(stage, cluster):
 
     assert outages(MOVABLE, seen) == ""
     assert done.returncode == 0
-    assert left == []
     assert detached_pods(cluster, MOVABLE) == []
+    assert left == [], "Drained means that the pods are gone, not only that their containers have stopped"
 
 
 def test_a_lone_pod_keeps_serving_while_its_replacement_cannot_get_its_image(stage, cluster, tmp_path):

@@ -25,9 +25,11 @@ def activity_of(node: Node, groups: Iterable[Group], fleet: Fleet, now: datetime
         return waiting
     if operation.kind is Kind.SURGE:
         return "adding a machine to stand in for it"
+    if operation.acted_at and node.boot_id != operation.boot_id:
+        hook = hook_wait(node, names.POST_ACTION_HOOK)
+        return hook.message if hook else "rebooted"
     if operation.acted_at:
-        hook = hook_wait(node, names.POST_ACTION_HOOK) if node.boot_id != operation.boot_id else None
-        return hook.message if hook else f"with the provider since {stamp(operation.acted_at)}"
+        return f"with the provider since {stamp(operation.acted_at)}"
     if node.status.status_of(names.DRAINED) == "True" and operation.kind in (Kind.UPDATE, Kind.TERMINATE):
         return _before_the_provider(node, operation, group, fleet, now)
     drain = node.status.condition(names.DRAIN_IN_PROGRESS)

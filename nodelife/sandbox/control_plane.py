@@ -41,7 +41,7 @@ class ControlPlane:
     def __init__(self, folder: Path, controllers: bool = True) -> None:
         self.folder = folder.absolute()
         self.controllers = controllers
-        # A file for each node whose kubelet is down. Unlike a watch event, it cannot reach the kubelet too late.
+        # The state of the machines (`Hosts`). Unlike a watch event, a file cannot reach the kubelet too late.
         self._down = self.folder / "down-nodes"
         self._audit_log = self.folder / "audit.log"
 

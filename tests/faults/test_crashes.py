@@ -23,8 +23,9 @@ def kill_watcher(world, service):
 
 def flush_redis(world, service):
     service.workers[0].freeze()  # so that there are messages to lose
+    world.hold(world.node(labels={"pool": "other"}))
     with redis.Redis.from_url(world.stage.servers.broker_url) as client:
-        until(lambda: any(client.llen(key) for key in client.keys("nodelife-*")) or world.ready(), what="a message")
+        until(lambda: any(client.llen(key) for key in client.keys("nodelife-*")), what="a message")
         client.flushall()
     service.workers[0].thaw()
 

@@ -63,7 +63,7 @@ def test_a_roll_stops_at_the_first_node_when_no_evicted_pod_can_start(world, rep
 
     world.box.set_pulls(world.name, work=True)
     until(lambda: all(one.finished_at for one in world.operations()), what="the operation to end")
-    (first,) = (one.node_name for one in world.operations())
+    (first,) = (node for node in nodes if world.rows(node, "cordon"))
     assert world.wait_group("Halted")
     world.run("retry", first)
     wait_rolled(world)
@@ -270,13 +270,12 @@ def test_a_repair_that_a_pod_would_block_does_not_begin(world):
 
 
 def test_updates_that_each_hold_a_pod_that_the_other_waits_for_both_end(world):
-    nodes = world.nodes(2, annotations=STALE)
+    _goes_first_and_alone, *nodes = world.nodes(3, annotations=STALE)
     for app in ("a", "b"):
         for number, node in enumerate(nodes):
             world.local_volume(f"data-{app}-{number}", node)
         world.app(app, 2, kind="statefulset", spec={"volumeClaimTemplates": [CLAIM]})
     world.ready()
-    world.node(annotations=STALE)  # it goes first, and alone
     # Each node takes another app's pod first.
     first = {
         "matchExpressions": [{"key": "statefulset.kubernetes.io/pod-name", "operator": "In", "values": ["a-0", "b-1"]}]

@@ -74,9 +74,11 @@ MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
 GARDENER_MACHINE = "node.gardener.cloud/machine-name"
 GARDENER_NOT_READY_TAINT = "node.gardener.cloud/critical-components-not-ready"
 GARDENER_PRESERVED_TAINT = "node.machine.sapcloud.io/preserved"
+NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 # These tell of a passing state, so a node that had one is no excuse for the next to have it.
 PASSING_TAINTS = (
-    *(f"node.kubernetes.io/{state}" for state in ("not-ready", "unreachable", "network-unavailable", "out-of-service")),
+    *NOT_READY_TAINTS,
+    *(f"node.kubernetes.io/{state}" for state in ("network-unavailable", "out-of-service")),
     *(f"node.kubernetes.io/{resource}-pressure" for resource in ("memory", "disk", "pid")),
     "node.cloudprovider.kubernetes.io/shutdown",
     "node.cloudprovider.kubernetes.io/uninitialized",

@@ -25,9 +25,13 @@ def before_of(node: Node, pods: Iterable[Pod], ready: Mapping[str, int]) -> Befo
 
 
 def _barring_taints(node: Node) -> list[Taint]:
-    return [
-        one for one in node.spec.taints if one.effect != "PreferNoSchedule" and one.key != names.UNSCHEDULABLE_TAINT
-    ]
+    barring = (one for one in node.spec.taints if one.effect != "PreferNoSchedule")
+    return [one for one in barring if one.key != names.UNSCHEDULABLE_TAINT and not _restates_ready(one)]
+
+
+def _restates_ready(taint: Taint) -> bool:
+    """Kubernetes lifts these up to 5 s after a node is Ready, and lets every pod tolerate them by default."""
+    return taint.effect == "NoExecute" and taint.key in names.NOT_READY_TAINTS
 
 
 def _lasting_taints(node: Node) -> tuple[str, ...]:

@@ -12,11 +12,12 @@ from lifecycle.model import names
 from lifecycle.model.audit import Actor
 from lifecycle.model.controllers import DEPLOYMENT, STATEFUL_SET, Controller, workload_of
 from lifecycle.model.holds import options_from
-from lifecycle.model.operation import Kind, Operation
+from lifecycle.model.operation import Before, Kind, Operation
 from lifecycle.model.policy import DrainPolicy
 from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.steps import Evict, InFlight
 from lifecycle.model.workloads import Contents, PodStatus
+from lifecycle.rules import node_return
 from lifecycle.rules.drain import assess
 from lifecycle.rules.shortage import fault_of, shortage_of
 from lifecycle.rules.verdicts import Request
@@ -117,3 +118,16 @@ def test_a_pod_that_was_broken_all_along_does_not_make_a_replacement_that_has_ju
 def test_a_container_that_reboots_have_ended_is_not_crashing(reason, is_fault):
     container = {"name": "app", "restartCount": 2, "lastState": {"terminated": {"exitCode": 255, "reason": reason}}}
     assert bool(fault_of(pod("p", containerStatuses=[container]))) == is_fault
+
+
+@pytest.mark.parametrize(
+    ("taint", "is_back"),
+    [
+        ("node.kubernetes.io/not-ready:NoExecute", True),
+        ("node.kubernetes.io/not-ready:NoSchedule", False),
+        ("example.com/agent-not-ready:NoExecute", False),
+    ],
+)
+def test_a_ready_node_is_back_unless_a_new_taint_keeps_pods_away(taint, is_back):
+    node = making.node(spec={"taints": [dict(zip(("key", "effect"), taint.split(":"), strict=True))]})
+    assert (not node_return.trouble(node, [], None, Before(), None)) == is_back

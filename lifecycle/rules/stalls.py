@@ -19,6 +19,11 @@ DETACH_AGAIN_AFTER = timedelta(minutes=5)  # past the deadline, a pod is detache
 COURTESY = timedelta(seconds=15)
 
 
+def _counted_as_evicted(budget: Budget, workload: Workload) -> list[str]:
+    """An eviction spends the budget before it deletes the pod, and the API server may die between the two."""
+    return [pod.key for pod in workload.pods if pod.name in budget.status.disrupted_pods and not pod.is_deleting]
+
+
 class Stalls:
     def __init__(self, operation: Operation, now: datetime, read: Callable[[str], Workload | None]) -> None:
         self._operation, self._now, self._read = operation, now, read
@@ -57,6 +62,9 @@ class Stalls:
         if not cause and shortage.is_settled:
             if (refusal := self.detach_refusals.get(workload.name)) and not pod.is_detached:
                 cause, is_hopeless = refusal.message, refusal.kind not in (Refused.THROTTLED, Refused.ERROR)
+            elif shut and (counted := _counted_as_evicted(shut, workload)):
+                cause = f"the budget counts {some(counted)} as evicted, which Kubernetes corrects within 2 minutes"
+                is_hopeless = False
             elif shut and workload.kind != BUDGET and (covered := self._read(f"{BUDGET} {shut.key}")):
                 return self.explain(wait, pod, covered, shut, asker)  # it may cover other workloads too
             else:

@@ -14,6 +14,7 @@ from tests.chaos.rounds import Round
 from tests.world import World
 
 RESUME_SECONDS, FINISH_SECONDS = 15, 90
+BUDGET_RESET_SECONDS = 120  # Kubernetes takes this long to give back the room of an eviction that was cut short
 FAULTS_A_ROUND = 12  # then it is left to finish, or the faults might keep it from ever doing so
 
 # Nothing from before the fault's end is still due, leased or failing, and every stream has been read since.
@@ -81,7 +82,7 @@ def run(count, seed, *, folder=None, env=None, say=print):
 
 def _finish(round):
     try:
-        until(lambda: not round.unfinished(), FINISH_SECONDS)
+        until(lambda: not round.unfinished(), FINISH_SECONDS + BUDGET_RESET_SECONDS)
     except TimeoutError:
         waits = [one.waiting_for for one in round.operations() if not one.finished_at]
         found = [f"unfinished: {round.unfinished()} {waits} {round.group_condition(names.PROGRESSING)}"]

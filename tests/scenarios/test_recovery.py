@@ -1,5 +1,7 @@
 """Done means recovered: a roll goes on only once its node is fit and its workloads are as they were."""
 
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
 from lifecycle.kube import paths
@@ -292,3 +294,16 @@ def test_updates_that_each_hold_a_pod_that_the_other_waits_for_both_end(world):
         world.run("roll", world.name)
     assert seen.fewest == {"a": 1, "b": 1}
     assert "Cancelled" in [one.phase for one in world.operations()]
+
+
+def test_an_update_waits_out_a_budget_that_an_eviction_spent_without_deleting_its_pod(world):
+    node = world.node(annotations=STALE)
+    world.app("db", 2, kind="statefulset", budget=1)
+    world.ready()
+    world.node()
+    evicted_at = datetime.now(UTC) - timedelta(seconds=105)  # so it is corrected in 15 s
+    status = {"disruptionsAllowed": 0, "disruptedPods": {"db-0": evicted_at.isoformat()}}
+    world.box.api.patch(paths.of(paths.BUDGETS, "db", world.name) + "/status", {"status": status}, Json)
+    world.group(world.machines(), drain={"replacementTimeout": "2s"})
+    assert f"counts {world.name}/db-0 as evicted" in world.run("roll", world.name)
+    assert [one.phase for one in world.operations(node)] == ["Succeeded"]

@@ -66,6 +66,8 @@ def standing_of(snapshot: NodeSnapshot, node: Node) -> Standing:
     want, skip = _want(snapshot, node, member, bool(annotated_reason), claim)
     if want is Want.UPDATE and was_uncordoned and marks.operation:  # the node is about to say so itself
         skip = skip or _DECLINED
+    elif want is Want.UPDATE and marks.operation and marks.operation.kind is Kind.UPDATE and marks.operation.acted_at:
+        skip = ""  # it has its turn, and its kubelet is silent because it is rebooting
     again_at = soonest(judge_at, preservation.until, member.next_cause_at)
     # An abort lifts a cordon that is kept for a termination, also on a node that no group would wake.
     again = work.Next(again_at, frozenset({work.POLICIES} if want is Want.TERMINATE and marks.cordoned else ()))

@@ -65,6 +65,7 @@ def test_a_failure_halts_the_group_with_no_second_victim(world, trouble, cause):
     world.settle()
     assert (updated(machines), world.is_cordoned(first), world.is_cordoned(second)) == ([first], True, False)
     assert world.group_status()["unavailableNodes"] == 1
+    assert not world.rows(first, "skip")
 
     world.change_group(rollout={"returnTimeout": "1m"})
     machines.node_info, machines.never_return = {"kernel_version": "2"}, set()

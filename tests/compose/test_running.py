@@ -41,7 +41,8 @@ def test_a_drain_outlasts_scaling_a_crash_and_a_restart_with_its_history_whole(o
         assert before > 3, "the drain ended before it could be disturbed"
         until(lambda: left() <= before - 3, 45, "three more evictions")
 
-    stack.run("nodelife", "drain", node, "--holder=alice", "--reason=disk swap", "--no-wait")
+    # One pod a second, so that it lasts.
+    stack.run("nodelife", "drain", node, "--holder=alice", "--reason=disk swap", "--no-wait", "--no-surge")
     goes_on()
     for workers in (4, 1):
         stack.up(workers=workers)

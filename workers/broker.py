@@ -13,7 +13,7 @@ from redis import RedisError
 
 from lifecycle.model.errors import NodelifeError, UsageError
 from lifecycle.model.text import digest
-from lifecycle.store.work import Due
+from lifecycle.model.work import Due
 
 TASK = "nodelife.reconcile"
 URGENT, ROUTINE = 0, 9  # Redis serves the lowest number first

@@ -3,18 +3,18 @@
 import time
 from pathlib import Path
 
-from lifecycle.kube.api import Api
+from lifecycle.kube.cluster import KubeCluster
 from lifecycle.kube.nodes import cluster_id
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.settings import Settings
-from lifecycle.reconcile.passes import Service
 from lifecycle.store import clusters
 from lifecycle.store.database import SERVICE_LIMITS, Store, connect
 from lifecycle.store.migrate import check_schema
 from workers.broker import Broker
+from workers.service import Service
 
 
-def connect_service(settings: Settings, api: Api, *, connections: int = 2) -> tuple[Service, Broker]:
+def connect_service(settings: Settings, api: KubeCluster, *, connections: int = 2) -> tuple[Service, Broker]:
     for name, value in (("DATABASE", settings.database_url), ("BROKER", settings.broker_url)):
         if not value:
             raise NodelifeError(f"NODELIFE_{name}_URL is not set. Set it, or use `nodelife up` for private servers")

@@ -9,12 +9,12 @@ from celery import signals
 from lifecycle.model import work
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.settings import Settings
+from lifecycle.model.work import Claim, Due
 from lifecycle.reconcile.kinds import reconcile
-from lifecycle.reconcile.passes import Service
 from lifecycle.store import work as due_work
-from lifecycle.store.work import Claim, Due
 from workers.broker import TASK, Broker
 from workers.metrics import Meter
+from workers.service import Service
 from workers.startup import show_health
 
 HEARTBEAT_SECONDS = 2
@@ -49,7 +49,7 @@ class Worker:
         began, after, failure = time.monotonic(), None, ""
         self._held.add(claim)
         try:
-            after = reconcile(self._service, claim)
+            after = reconcile(self._service.ports, claim)
         except Exception as error:
             failure = str(error) or repr(error)
             log.warning("pass failed", error=failure, exc_info=not isinstance(error, NodelifeError))

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 from urllib.parse import urlencode
 
 import msgspec
@@ -82,7 +82,7 @@ class Api:
     @classmethod
     def connect(
         cls, kubeconfig: str | None = None, context: str | None = None, *, manager: str = FIELD_MANAGER
-    ) -> "Api":
+    ) -> Self:
         return cls(load_configuration(kubeconfig, context), manager=manager, source=(kubeconfig, context))
 
     def _use(self, configuration: Any) -> None:

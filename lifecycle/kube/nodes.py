@@ -8,14 +8,23 @@ import msgspec
 
 from lifecycle.kube import paths
 from lifecycle.kube.api import STRATEGIC, Api, Json
+from lifecycle.model import names
 from lifecycle.model.objects import Node, Object
 
 T = TypeVar("T", bound=Object)
 
 
+def find_node(api: Api, name: str) -> Node | None:
+    return api.find(paths.of(paths.NODES, name), Node)
+
+
+def control_plane_nodes(api: Api) -> list[Node]:
+    return api.items(paths.NODES, Node, {"labelSelector": names.CONTROL_PLANE})
+
+
 def read_node(api: Api, name: str, uid: str) -> Node | None:
     """None if it is gone. A new node with its name is a stranger."""
-    node = api.find(paths.of(paths.NODES, name), Node)
+    node = find_node(api, name)
     return node if node and node.uid == uid else None
 
 

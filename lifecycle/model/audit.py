@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -102,3 +102,11 @@ class Intent(Struct, frozen=True, omit_defaults=True):
     facts: Mapping[str, str | None] | None = None  # the Node will have these facts
     shows: Mapping[str, Any] | None = None  # the object will contain this JSON
     removes: bool = False  # the object will be gone, or going
+
+
+class Declared(NamedTuple):
+    """An intent that has been stored."""
+
+    id: str
+    intent: Intent
+    is_settled: bool = False

@@ -82,6 +82,12 @@ class DetachAnswer(Struct, frozen=True):
     message: str = ""
 
 
+class EvictAnswers(Struct, frozen=True):
+    removed: list[Removed]
+    unanswered: list[Removal]
+    detached: list[DetachAnswer]
+
+
 class InFlight(Struct, frozen=True):
     """What drains have done or are about to do to some pods, and a list of them may not show yet. By UID."""
 
@@ -142,4 +148,5 @@ def soonest(*times: datetime | None) -> datetime | None:
 
 
 def either(*waits: Next) -> Next:
-    return Next(soonest(*(wait.at for wait in waits)), frozenset().union(*(wait.topics for wait in waits)))
+    topics = frozenset().union(*(wait.topics for wait in waits))
+    return Next(soonest(*(wait.at for wait in waits)), topics, any(wait.is_waiting for wait in waits))

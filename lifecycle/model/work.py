@@ -1,6 +1,7 @@
 """Keys of due work, and the topics that waiting work listens to."""
 
-from datetime import datetime
+from collections.abc import Iterable
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -13,6 +14,9 @@ FLEET = "Fleet"
 LEASE = "Lease"
 DETACHED_PODS = "DetachedPods"  # those on the node of this name
 PROBE = "Probe"  # a pass that does nothing, to show that workers consume
+
+RECHECK = timedelta(seconds=30)  # so that a missed event costs time, and never progress
+MOST_URGENT = 50  # more keys than this at once are left to the sweeper, so that they do not delay a person's request
 
 
 class Key(NamedTuple):
@@ -34,6 +38,43 @@ class Next(Struct, frozen=True):
 
     at: datetime | None = None
     topics: frozenset[str] = frozenset()
+    is_waiting: bool = False  # if so, also after RECHECK
+
+
+class Due(NamedTuple):
+    key: Key
+    is_urgent: bool
+
+
+class Claim(NamedTuple):
+    key: Key
+    lease: str
+    is_urgent: bool
+    topics: frozenset[str]
+    queued_seconds: float
+
+    def where(self) -> dict[str, str]:
+        return {**self.key._asdict(), "lease": self.lease}
+
+
+class Wakes:
+    """What a transaction makes due. Urgent work is published at once; the rest is left to the sweeper."""
+
+    def __init__(self) -> None:
+        self.keys: dict[Key, bool] = {}
+        self.topics: set[str] = set()
+
+    def add(self, key: Key, *, urgent: bool = True) -> None:
+        self.keys[key] = urgent or self.keys.get(key, False)
+
+    def add_all(self, keys: Iterable[Key], *, urgent: bool = True) -> None:
+        keys = list(keys)
+        for key in keys:
+            self.add(key, urgent=urgent and len(keys) <= MOST_URGENT)
+
+
+def owner_of(key: Key) -> str:
+    return "/".join(key)
 
 
 SLOTS = "slots"  # a node's availability changed, or an operation ended

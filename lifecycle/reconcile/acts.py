@@ -1,26 +1,22 @@
 """The outside writes of a node's pass, evictions aside. Each is declared before it is made, and settled after."""
 
-import random
-
 from msgspec.structs import replace
 
-from lifecycle.kube import contents, nodes, paths, volumes
+from lifecycle.kube import paths
 from lifecycle.kube.errors import ApiError
 from lifecycle.kube.evictions import pod_path
 from lifecycle.model import work
-from lifecycle.model.audit import Action, Intent, Transition
+from lifecycle.model.audit import Action, Declared, Intent, Transition
 from lifecycle.model.groups import halt_key
 from lifecycle.model.marks import as_annotation
 from lifecycle.model.objects import Node
 from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.steps import CallProvider, PostHalt, WriteNode
-from lifecycle.providers.registry import provider_for
 from lifecycle.reconcile.journal import Journal
 from lifecycle.reconcile.looks import reread
 from lifecycle.reconcile.passes import Pass
 from lifecycle.rules import emptying, facts, machine, phases
 from lifecycle.rules.evictions import pod_row
-from lifecycle.store import trail
 
 _MOVED_ON = (404, 409)  # the object has changed or gone since we read it
 
@@ -31,7 +27,9 @@ def write(this: Pass, journal: Journal, snapshot: NodeSnapshot, step: WriteNode)
     intent = Intent(step.rows, paths.of(paths.NODES, node.name), node.uid, node.version, facts=changes)
     try:
         with this.settling(journal.declare(*([intent] if step.rows else []))):
-            written = (nodes.write_status if step.is_status else nodes.write_node)(this.api, node, step.desired)
+            written = (this.cluster.write_node_status if step.is_status else this.cluster.write_node)(
+                node, step.desired
+            )
     except ApiError as error:
         if error.code not in _MOVED_ON:
             raise
@@ -58,10 +56,10 @@ def call_provider(this: Pass, journal: Journal, snapshot: NodeSnapshot, step: Ca
     row = _row(journal, Action.PROVIDER, request.action, provider=step.provider.chosen[0])
     row = replace(row, detail={**row.detail, "action": request.action}, dedupe=f"provider:{request.idempotency_key}")
     declared = journal.declare(*([] if operation.calls else [Intent((row,))]))
-    answer = provider_for(step.provider, this.api).call(request)
-    move = machine.answered(operation, answer, this.now(), random.random())
+    answer = this.provider_for(step.provider).call(request)
+    move = machine.answered(operation, answer, this.now(), this.clock.jitter())
     answered = Intent((replace(row, detail={**row.detail, "answer": answer.outcome}),))
-    this.settle([trail.Stored(one.id, answered) for one in declared], [])
+    this.settle([Declared(one.id, answered) for one in declared], [])
     journal.note(move.operation, phases.rows_for(operation, move.operation, move.why))
     journal.save()
     return replace(reread(this, journal, snapshot), has_called=True, contents=None, workloads={})
@@ -70,8 +68,8 @@ def call_provider(this: Pass, journal: Journal, snapshot: NodeSnapshot, step: Ca
 def remove_node(this: Pass, journal: Journal, snapshot: NodeSnapshot) -> NodeSnapshot:
     """The machine is confirmed gone, so nothing else will ever finish its pods or detach its volumes."""
     operation = journal.current
-    pods = contents.pods_on(this.api, snapshot.name, since=None)
-    attachments = volumes.attachments_on(this.api, snapshot.name)
+    pods = this.cluster.pods_on(snapshot.name, since=None)
+    attachments = this.cluster.attachments_on(snapshot.name)
     snapshot = reread(this, journal, snapshot)  # after the lists, so that they cannot be a successor's
     if (node := snapshot.node) is None or emptying.has_rebooted(node, operation):
         return snapshot
@@ -99,7 +97,7 @@ def _delete(
     this: Pass, journal: Journal, intent: Intent, *, version: str | None = None, grace_seconds: int | None = None
 ) -> bool:
     declared = journal.declare(intent)
-    was_there = this.api.delete(intent.path, uid=intent.uid, version=version, grace_seconds=grace_seconds)
+    was_there = this.cluster.delete(intent.path, uid=intent.uid, version=version, grace_seconds=grace_seconds)
     this.settle(declared if was_there else [], [] if was_there else declared)
     return was_there
 
@@ -108,6 +106,6 @@ def post_halt(this: Pass, journal: Journal, snapshot: NodeSnapshot, step: PostHa
     """The halt is kept on the group, where it outlives the database. The watcher records it from there."""
     journal.declare()
     annotations = {halt_key(step.halt.node): as_annotation(step.halt)}
-    nodes.annotate(this.api, paths.NODE_GROUPS, step.group.resource, annotations)
+    this.cluster.annotate(paths.NODE_GROUPS, step.group.resource, annotations)
     journal.note(replace(journal.current, halt_is_posted=True))
     return snapshot

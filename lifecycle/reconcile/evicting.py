@@ -1,21 +1,16 @@
 """One round of evictions and detachments: take turns at the budgets and limits, declare, ask, and remember."""
 
-import time
-from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 from msgspec.structs import replace
 
-from lifecycle.kube.contents import PARALLEL_CALLS
-from lifecycle.kube.evictions import pod_path, remove_all
-from lifecycle.kube.leftovers import detach
-from lifecycle.kube.volumes import local_volumes
+from lifecycle.kube.evictions import pod_path
 from lifecycle.model import names, work
 from lifecycle.model.audit import Action, Intent
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.operation import Kind, Operation, Refused
 from lifecycle.model.snapshot import NodeSnapshot
-from lifecycle.model.steps import DetachAnswer, Detachment, Evict, Removal
+from lifecycle.model.steps import Detachment, Evict, Removal
 from lifecycle.model.text import count
 from lifecycle.reconcile.journal import Journal
 from lifecycle.reconcile.passes import Pass
@@ -23,7 +18,6 @@ from lifecycle.rules.evictions import pod_row, remember, remember_detachments
 from lifecycle.rules.phases import row_of
 from lifecycle.rules.recovery import with_ready_before
 from lifecycle.rules.workload_limits import limited, within_limits
-from lifecycle.store import disruptions, trail, turns
 
 LOST_TURN_RECHECK = timedelta(seconds=1)  # in case the drain that has the turn dies, and so wakes nobody
 # A pass is short, however slow the server. A worker that was frozen for longer may have lost its lease and its room.
@@ -35,23 +29,18 @@ def evict(this: Pass, journal: Journal, snapshot: NodeSnapshot, asked: Evict) ->
     journal.note(operation)
     spenders = [removal.budgets[0] for removal in asked.removals if removal.spends_budget]
     versions = {budget.key: budget.metadata.resource_version for budget in spenders}
-    stop_at = time.monotonic() + TIME_BOX_SECONDS
+    stop_at = this.clock.monotonic() + TIME_BOX_SECONDS
     with journal.commit() as (tx, _):
-        won = turns.take(tx, operation, versions)
-        step = within_limits(asked, won, disruptions.lock_and_read(tx, limited(asked).values()), this.now())
+        won = tx.take_turns(operation, versions)
+        step = within_limits(asked, won, tx.lock_workloads(limited(asked).values()), this.now())
         intents = [_intent(operation, one) for one in step.removals]
-        stored = trail.declare(tx, this.owner, intents + [_detach_intent(operation, one) for one in step.detachments])
+        stored = tx.declare(this.owner, intents + [_detach_intent(operation, one) for one in step.detachments])
     snapshot = replace(snapshot, has_evicted=True, is_confirmed=False)
     if len(step.removals) < len(asked.removals) or not stored:
         snapshot = replace(snapshot, evict_again_at=this.now() + LOST_TURN_RECHECK)
 
-    def detach_in_time(one: Detachment) -> DetachAnswer:
-        return detach(this.api, one) if time.monotonic() < stop_at else DetachAnswer(one)
-
-    with ThreadPoolExecutor(1 if step.one_at_a_time else PARALLEL_CALLS) as pool:
-        detaching = pool.map(detach_in_time, step.detachments)
-        answers, unanswered = remove_all(this.api, step, stop_at)
-        detached = list(detaching)
+    answered = this.cluster.evict(step, stop_at)
+    answers, unanswered, detached = answered.removed, answered.unanswered, answered.detached
     accepted = {answer.removal.pod.uid for answer in answers if answer.is_accepted}
     accepted |= {answer.detachment.pod.uid for answer in detached if answer.is_accepted}
     # A server error, like no answer, leaves open whether the write happened.
@@ -68,7 +57,7 @@ def evict(this: Pass, journal: Journal, snapshot: NodeSnapshot, asked: Evict) ->
     if won:
         spent = {one.budgets[0].key for one in step.removals if one.spends_budget and one.pod.uid in accepted}
         with journal.commit() as (tx, wakes):
-            turns.give_back(tx, {budget: versions[budget] if budget in spent else "" for budget in won})
+            tx.give_back_turns({budget: versions[budget] if budget in spent else "" for budget in won})
             wakes.topics.update(map(work.budget, won - spent))  # a budget that was spent changes, which wakes them
     if unanswered:
         journal.save()
@@ -84,7 +73,7 @@ def _counted(this: Pass, snapshot: NodeSnapshot, operation: Operation, step: Evi
     assert node is not None, "this step needs the Node"
     taken = [(one.pod, one.workload) for one in step.removals] + [(one.pod, one.workload) for one in step.detachments]
     may_lose_volumes = operation.kind is Kind.TERMINATE and any(pod.claims for pod, workload in taken if workload)
-    volumes = local_volumes(this.api, [node])[node.name] if may_lose_volumes else ()
+    volumes = this.cluster.local_volumes([node])[node.name] if may_lose_volumes else ()
     return with_ready_before(operation, node, taken, volumes)
 
 

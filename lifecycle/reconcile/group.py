@@ -5,7 +5,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from lifecycle.kube import nodes, paths, policies
+from lifecycle.kube import paths
 from lifecycle.kube.errors import ApiError
 from lifecycle.model import names, work
 from lifecycle.model.groups import Group
@@ -13,14 +13,11 @@ from lifecycle.model.marks import as_annotation
 from lifecycle.model.operation import Operation, Phase
 from lifecycle.model.snapshot import GroupMemory, GroupSnapshot
 from lifecycle.model.view import Seat
-from lifecycle.providers.registry import provider_for
+from lifecycle.model.work import Wakes
 from lifecycle.reconcile.passes import Pass
+from lifecycle.reconcile.ports import Records
 from lifecycle.rules import phases
 from lifecycle.rules.group import PROVIDER_RECHECK, GroupDecision, decide, is_seated, remembered
-from lifecycle.store import operations, trail
-from lifecycle.store.database import Tx
-from lifecycle.store.seats import fleet_size, lock_slots, seats_and_crowds
-from lifecycle.store.work import Wakes
 
 
 def reconcile_group(this: Pass) -> work.Next:
@@ -28,16 +25,16 @@ def reconcile_group(this: Pass) -> work.Next:
     group = next((group for group in this.situation.groups if group.name == name), None)
     if name and group is None:
         return _dissolve(this)
-    with this.store.statements() as tx:
-        stored = operations.group_memory(tx, name)
+    with this.state.statements() as tx:
+        stored = tx.group_memory(name)
     memory = _with_provider_checked(this, group, remembered(stored, group, this.situation.fleet, this.now()))
     with this.commit() as (tx, wakes):
-        lock_slots(tx)
+        tx.lock_slots()
         snapshot = _observe(this, tx, group, memory)
         decision = decide(snapshot)
         _store(tx, wakes, snapshot, decision)
         if decision.memory != stored:
-            operations.save_group_memory(tx, name, decision.memory)
+            tx.save_group_memory(name, decision.memory)
         if decision.memory.revision != stored.revision:
             _wake_members(tx, wakes, name, snapshot.seats)
     if group:
@@ -49,9 +46,9 @@ def _key(seat: Seat) -> work.Key:
     return work.Key(work.NODE, seat.name, seat.uid)
 
 
-def _wake_members(tx: Tx, wakes: Wakes, name: str, seats: Iterable[Seat]) -> None:
+def _wake_members(tx: Records, wakes: Wakes, name: str, seats: Iterable[Seat]) -> None:
     """Those in an operation go first: the change may be an abort."""
-    wakes.add_all({*map(_key, seats), *operations.last_known_members(tx, name)})
+    wakes.add_all({*map(_key, seats), *tx.last_known_members(name)})
     for seat in seats:
         if seat.operation:
             wakes.add(_key(seat))
@@ -60,9 +57,9 @@ def _wake_members(tx: Tx, wakes: Wakes, name: str, seats: Iterable[Seat]) -> Non
 def _dissolve(this: Pass) -> work.Next:
     name = this.key.name
     with this.commit() as (tx, wakes):
-        seats, _ = seats_and_crowds(tx, None)
+        seats, _ = tx.seats_and_crowds(None)
         busy = [seat for seat in seats if seat.operation and seat.operation.group == name]
-        operations.save_group_memory(tx, name, None)
+        tx.save_group_memory(name, None)
         _wake_members(tx, wakes, name, busy)
     return work.Next()
 
@@ -72,14 +69,14 @@ def _with_provider_checked(this: Pass, group: Group | None, memory: GroupMemory)
     is_due = checked_at is None or (memory.provider_problem and checked_at + PROVIDER_RECHECK <= this.now())
     if group is None or group.problem or group.spec.provider is None or not is_due:
         return memory
-    problem = provider_for(group.spec.provider, this.api).check(None)
+    problem = this.provider_for(group.spec.provider).check(None)
     return replace(memory, provider_problem=problem, provider_checked_at=this.now())
 
 
-def _observe(this: Pass, tx: Tx, group: Group | None, memory: GroupMemory) -> GroupSnapshot:
+def _observe(this: Pass, tx: Records, group: Group | None, memory: GroupMemory) -> GroupSnapshot:
     situation = this.situation
     seated: dict[bool, list[Seat]] = {True: [], False: []}
-    seats, crowds = seats_and_crowds(tx, group, memory.revision)
+    seats, crowds = tx.seats_and_crowds(group, memory.revision)
     for seat in seats:
         seated[is_seated(seat, group, situation.groups)].append(seat)
     return GroupSnapshot(
@@ -88,33 +85,33 @@ def _observe(this: Pass, tx: Tx, group: Group | None, memory: GroupMemory) -> Gr
         situation.fleet,
         tuple(seated[True]),
         tuple(seated[False]),
-        fleet_size=0 if situation.fleet.spec.max_unavailable is None else fleet_size(tx),
+        fleet_size=0 if situation.fleet.spec.max_unavailable is None else tx.fleet_size(),
         view_is_fresh=situation.seeing_since is not None,
         memory=memory,
-        successes=operations.successes_since(tx, this.key.name, memory.trial_since) if memory.trial_since else {},
+        successes=tx.successes_since(this.key.name, memory.trial_since) if memory.trial_since else {},
         crowds=tuple(crowds),
     )
 
 
-def _store(tx: Tx, wakes: Wakes, snapshot: GroupSnapshot, decision: GroupDecision) -> None:
+def _store(tx: Records, wakes: Wakes, snapshot: GroupSnapshot, decision: GroupDecision) -> None:
     seats = {seat.uid: seat for seat in snapshot.seats}
     for operation in decision.schedule.starts:
         seat = seats[operation.node_uid]
         if seat.operation:
             _supersede(tx, seat.operation, snapshot.now)
-        operations.save(tx, operation)
-        trail.record(tx, phases.rows_for(None, operation))
+        tx.save_operation(operation)
+        tx.record(phases.rows_for(None, operation))
         wakes.add(_key(seat))
-    operations.save_verdicts(tx, decision.schedule.auto_preserve)
+    tx.save_verdicts(decision.schedule.auto_preserve)
     wakes.add_all(_key(seats[uid]) for uid in decision.schedule.auto_preserve)
     wakes.add_all(map(_key, decision.recount), urgent=False)
 
 
-def _supersede(tx: Tx, operation: Operation, now: datetime) -> None:
+def _supersede(tx: Records, operation: Operation, now: datetime) -> None:
     phase = Phase.SUCCEEDED if operation.phase is Phase.DRAINED else Phase.CANCELLED
     move = phases.enter(operation, phase, now, "its termination takes over")
-    operations.save(tx, move.operation)
-    trail.record(tx, phases.rows_for(operation, move.operation, move.why))
+    tx.save_operation(move.operation)
+    tx.record(phases.rows_for(operation, move.operation, move.why))
 
 
 def _report(this: Pass, group: Group, decision: GroupDecision) -> None:
@@ -122,10 +119,10 @@ def _report(this: Pass, group: Group, decision: GroupDecision) -> None:
     resource = group.resource
     try:
         if decision.status and decision.status != resource.status:
-            resource = policies.write_status(this.api, paths.NODE_GROUPS, resource, decision.status)
+            resource = this.cluster.write_status(paths.NODE_GROUPS, resource, decision.status)
         if decision.roll != group.roll:
             request = {names.ROLL: as_annotation(decision.roll) if decision.roll else None}
-            nodes.annotate(this.api, paths.NODE_GROUPS, resource, request, if_unchanged=True)
+            this.cluster.annotate(paths.NODE_GROUPS, resource, request, if_unchanged=True)
     except ApiError as error:
         if error.code not in (404, 409):
             raise

@@ -4,7 +4,6 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from lifecycle.kube import hypervisors
 from lifecycle.kube.errors import ApiError
 from lifecycle.model import hypervisor as kvm
 from lifecycle.model import names, work
@@ -34,7 +33,7 @@ def _wait(this: Pass, node: Node | None, fleet: Fleet) -> Wait | None:
     if node is None or not fleet.spec.hypervisors.enabled:
         return None
     try:
-        hypervisor = hypervisors.hypervisor_of(this.api, node)
+        hypervisor = this.cluster.hypervisor_of(node)
     except ApiError as error:
         if error.code != 403:
             raise
@@ -45,7 +44,7 @@ def _wait(this: Pass, node: Node | None, fleet: Fleet) -> Wait | None:
 def fleet_conditions(this: Pass) -> tuple[list[Condition], work.Next]:
     if not this.situation.fleet.spec.hypervisors.enabled:
         return [], work.Next()
-    if (refusal := hypervisors.refusal(this.api)) is None:
+    if (refusal := this.cluster.hypervisor_refusal()) is None:
         found = condition(kvm.FLEET_CONDITION, True, "Watching", "Nodes that run virtual machines get a Hypervisor")
     elif refusal.code == 404:
         message = f"The {kvm.KIND} CRD of {kvm.API_VERSION} is not installed; it is picked up when it appears"

@@ -38,7 +38,7 @@ def reconcile_hypervisor(this: Pass) -> work.Next:
 
 
 def _observe(this: Pass, snapshot: HypervisorSnapshot) -> HypervisorSnapshot:
-    return hypervisors.observe(this.api, snapshot, pods_since=this.situation.position(work.PODS))
+    return this.cluster.observe_hypervisor(snapshot, pods_since=this.situation.position(work.PODS))
 
 
 def _put_right(this: Pass, snapshot: HypervisorSnapshot) -> work.Next:
@@ -83,7 +83,7 @@ def _make(this: Pass, snapshot: HypervisorSnapshot, write: Write) -> bytes | Non
     intent = _intent(write, hypervisors.path_of(write.subject, snapshot.name), found)
     declared = this.declare(intent)
     with this.settling(declared):
-        answer = hypervisors.send(this.api, snapshot.name, write, found)
+        answer = this.cluster.write_hypervisor(snapshot.name, write, found)
         declared[0] = declared[0]._replace(intent=replace(intent, rows=_rows_of(write, found, answer)))
     return answer
 

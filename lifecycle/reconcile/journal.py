@@ -7,13 +7,12 @@ import structlog
 from msgspec.structs import replace
 
 from lifecycle.model import work
-from lifecycle.model.audit import Intent, Transition
+from lifecycle.model.audit import Declared, Intent, Transition
 from lifecycle.model.operation import Member, Operation, Phase
+from lifecycle.model.work import Wakes
 from lifecycle.reconcile.passes import Pass
+from lifecycle.reconcile.ports import Records
 from lifecycle.rules.gates import is_standstill
-from lifecycle.store import operations, trail
-from lifecycle.store.database import Tx
-from lifecycle.store.work import Wakes
 
 log = structlog.get_logger()
 
@@ -60,20 +59,20 @@ class Journal:
         if not is_stored or self._rows or self._ended:
             self.declare()
 
-    def declare(self, *intents: Intent) -> list[trail.Stored]:
+    def declare(self, *intents: Intent) -> list[Declared]:
         with self.commit() as (tx, _):
-            return trail.declare(tx, self._this.owner, intents)
+            return tx.declare(self._this.owner, intents)
 
     @contextmanager
-    def commit(self) -> Iterator[tuple[Tx, Wakes]]:
+    def commit(self) -> Iterator[tuple[Records, Wakes]]:
         with self._this.commit() as (tx, wakes):
             # Also when it is unchanged, as that fails if its group has ended it meanwhile.
             for operation in filter(None, (*self._ended, self.operation)):
-                operations.save(tx, operation)
+                tx.save_operation(operation)
             if self.member != self._stored_member:
                 is_needed = self.member.groups or self.member.want or self.member.problems
-                operations.save_member(tx, self._this.key, self.member if is_needed else None)
-            trail.record(tx, self._rows)
+                tx.save_member(self._this.key, self.member if is_needed else None)
+            tx.record(self._rows)
             self._wake_others(wakes)
             yield tx, wakes
         _log(self._rows)

@@ -3,15 +3,15 @@
 from collections.abc import Callable
 
 from lifecycle.model import hypervisor, work
+from lifecycle.model.work import Claim
 from lifecycle.reconcile.fleet import reconcile_fleet
 from lifecycle.reconcile.group import reconcile_group
 from lifecycle.reconcile.hypervisor import reconcile_hypervisor
 from lifecycle.reconcile.leftovers import settle_leftovers
 from lifecycle.reconcile.node import reconcile_node
-from lifecycle.reconcile.passes import Pass, Service
+from lifecycle.reconcile.passes import Pass
+from lifecycle.reconcile.ports import Ports
 from lifecycle.reconcile.withdrawing import reconcile_detached_pods
-from lifecycle.store.situation import read_situation
-from lifecycle.store.work import Claim
 
 RECONCILERS: dict[str, Callable[[Pass], work.Next]] = {
     work.NODE: reconcile_node,
@@ -22,14 +22,14 @@ RECONCILERS: dict[str, Callable[[Pass], work.Next]] = {
 }
 
 
-def reconcile(service: Service, claim: Claim) -> work.Next:
+def reconcile(ports: Ports, claim: Claim) -> work.Next:
     if claim.key.kind == work.PROBE:
         return work.Next()
-    with service.store.statements() as tx:
-        situation = read_situation(tx, claim.key)
-    if service.observe_only or situation.acting_database != service.database_id or not situation.knows_policies:
+    with ports.state.statements() as tx:
+        situation = tx.read_situation(claim.key)
+    if not ports.database_id or situation.acting_database != ports.database_id or not situation.knows_policies:
         return work.Next(topics=frozenset({work.PERMISSION}))
-    this = Pass(service, claim, situation)
+    this = Pass(ports, claim, situation)
     if situation.has_open_intents:
         settle_leftovers(this)
     return RECONCILERS[claim.key.kind](this)

@@ -2,13 +2,7 @@
 
 from msgspec.structs import replace
 
-from lifecycle.kube import contents, paths, policies, volumes
-from lifecycle.kube.leftovers import leftovers_on
-from lifecycle.kube.load_balancers import read_load_balancers
-from lifecycle.kube.nodes import read_node
-from lifecycle.kube.workloads import awaited_by_autoscaler, read_workloads
-from lifecycle.model import names, work
-from lifecycle.model.controllers import Controller
+from lifecycle.model import work
 from lifecycle.model.holds import read_holds
 from lifecycle.model.marks import read_marks
 from lifecycle.model.objects import Node
@@ -17,12 +11,10 @@ from lifecycle.model.policy import DrainPolicy
 from lifecycle.model.snapshot import Newcomer, NodeSnapshot
 from lifecycle.model.steps import Look
 from lifecycle.model.workloads import Contents
-from lifecycle.providers.registry import provider_for
 from lifecycle.reconcile.journal import Journal
 from lifecycle.reconcile.passes import Pass
 from lifecycle.rules.emptying import target_of
 from lifecycle.rules.standing import standing_of
-from lifecycle.store import disruptions, operations, view
 
 MOST_NEWCOMERS = 20
 
@@ -32,13 +24,13 @@ def with_node(this: Pass, journal: Journal, snapshot: NodeSnapshot, node: Node |
     mark = read_marks(node).operation if node else None
     is_known = mark is None or mark.id in journal.operation_ids
     if mark and not is_known:
-        with this.store.statements() as tx:
-            is_known = operations.is_known(tx, mark.id)
+        with this.state.statements() as tx:
+            is_known = tx.is_known(mark.id)
     return replace(snapshot, node=node, marked_operation_is_known=is_known, is_confirmed=False)
 
 
 def reread(this: Pass, journal: Journal, snapshot: NodeSnapshot) -> NodeSnapshot:
-    return with_node(this, journal, snapshot, read_node(this.api, snapshot.name, snapshot.uid))
+    return with_node(this, journal, snapshot, this.read_node(snapshot.name, snapshot.uid))
 
 
 def look(this: Pass, journal: Journal, snapshot: NodeSnapshot, what: Look) -> NodeSnapshot:
@@ -58,42 +50,37 @@ def look(this: Pass, journal: Journal, snapshot: NodeSnapshot, what: Look) -> No
             return replace(snapshot, provider_problem=_provider_problem(this, snapshot))
         case Look.VOLUMES:
             claims, since = journal.current.drain.claims, this.situation.position(work.ATTACHMENTS)
-            return replace(
-                snapshot, attached_claims=volumes.attached_claims(this.api, snapshot.name, claims, since=since)
-            )
+            return replace(snapshot, attached_claims=this.cluster.attached_claims(snapshot.name, claims, since=since))
         case Look.PEERS:
             holds = read_holds(snapshot.node.annotations if snapshot.node else {})
-            with this.store.statements() as tx:
-                peers = view.in_batches(
-                    tx, (one.options.batch.id for one in holds if one.options and one.options.batch)
-                )
+            with this.state.statements() as tx:
+                peers = tx.views_in_batches(one.options.batch.id for one in holds if one.options and one.options.batch)
             return replace(snapshot, peers=tuple(peers))
         case Look.NEWCOMERS:
             return replace(snapshot, newcomers=_newcomers(this, snapshot, journal.current))
         case Look.LOCAL_VOLUMES:
             nodes = [snapshot.node] if snapshot.node else []
-            return replace(snapshot, local_volumes=volumes.local_volumes(this.api, nodes).get(snapshot.name, ()))
+            return replace(snapshot, local_volumes=this.cluster.local_volumes(nodes).get(snapshot.name, ()))
         case Look.LOAD_BALANCERS:
             pods = snapshot.contents.pods if snapshot.contents else ()
-            return replace(snapshot, load_balancers=read_load_balancers(this.api, snapshot.name, pods))
+            return replace(snapshot, load_balancers=this.cluster.read_load_balancers(snapshot.name, pods))
         case Look.DAEMON_SETS:
             keys = before.daemon_sets if (before := journal.current.before) else ()
-            found_sets = contents.find_all(this.api, paths.DAEMON_SETS, keys, Controller).values()
-            return replace(snapshot, daemon_sets=tuple(one for one in found_sets if not one.is_deleting))
+            return replace(snapshot, daemon_sets=tuple(this.cluster.daemon_sets(keys)))
         case Look.LEFTOVERS:
             assert snapshot.node is not None, "this look needs the Node"
             since = this.situation.position(work.PODS)
-            return replace(snapshot, leftovers=leftovers_on(this.api, snapshot.node, snapshot.groups, since=since))
+            return replace(snapshot, leftovers=this.cluster.leftovers_on(snapshot.node, snapshot.groups, since=since))
 
 
 def with_workloads(this: Pass, snapshot: NodeSnapshot, wanted: frozenset[str]) -> NodeSnapshot:
     here, since = snapshot.contents or Contents(), this.situation.position(work.PODS)
-    found = dict(read_workloads(this.api, wanted, moving=here.pods, budgets=here.budgets, since=since))
+    found = dict(this.cluster.read_workloads(wanted, moving=here.pods, budgets=here.budgets, since=since))
     if short := {name: one for name, one in found.items() if one and one.is_short}:
-        with this.store.statements() as tx:
-            others = disruptions.disruptors(tx, short, snapshot.uid, this.situation.now)
+        with this.state.statements() as tx:
+            others = tx.disruptors(short, snapshot.uid, this.situation.now)
         pending = {pod.metadata.namespace for one in short.values() for pod in one.unready if pod.is_unschedulable}
-        awaited = frozenset().union(*(awaited_by_autoscaler(this.api, namespace) for namespace in pending))
+        awaited = frozenset().union(*(this.cluster.awaited_by_autoscaler(namespace) for namespace in pending))
         for name, one in short.items():
             own = tuple(other for theirs, other in others if theirs == name)
             found[name] = replace(one, disruptors=own, awaited_by_autoscaler=awaited)
@@ -106,31 +93,31 @@ def _provider_problem(this: Pass, snapshot: NodeSnapshot) -> str:
         return ""
     needs_successor = standing_of(snapshot, node).member.want is Want.UPDATE
     if needs_successor and (stand_in := read_marks(node).stand_in):
-        with this.store.statements() as tx:
-            needs_successor = not view.by_uid(tx, [stand_in])
-    return provider_for(spec, this.api).check(replace(target_of(node, node.boot_id), needs_successor=needs_successor))
+        with this.state.statements() as tx:
+            needs_successor = not tx.views_by_uid([stand_in])
+    return this.provider_for(spec).check(replace(target_of(node, node.boot_id), needs_successor=needs_successor))
 
 
 def _contents(this: Pass, snapshot: NodeSnapshot, *, since: str | None) -> Contents:
     policy = snapshot.group.spec.drain if snapshot.group else DrainPolicy()
     holds = read_holds(snapshot.node.annotations if snapshot.node else {}, policy)
     drain_policies = [policy, *(hold.options for hold in holds if hold.options)]
-    pods = contents.pods_on(this.api, snapshot.name, since=since)
+    pods = this.cluster.pods_on(snapshot.name, since=since)
     known = snapshot.operation.drain.daemon_sets if snapshot.operation and since is not None else frozenset()
     position = this.situation.position(work.BUDGETS)
-    return contents.read_contents(this.api, pods, drain_policies, budgets_since=position, known_daemon_sets=known)
+    return this.cluster.read_contents(pods, drain_policies, budgets_since=position, known_daemon_sets=known)
 
 
 def _with_fresh_policies(this: Pass, snapshot: NodeSnapshot) -> NodeSnapshot:
     others: list[Node] = []
     if snapshot.node and snapshot.node.is_control_plane:
-        others = this.api.items(paths.NODES, Node, {"labelSelector": names.CONTROL_PLANE})
-    with this.store.statements() as tx:
-        previous = operations.previous_update(tx, snapshot.name, snapshot.uid)
+        others = this.cluster.control_plane_nodes()
+    with this.state.statements() as tx:
+        previous = tx.previous_update(snapshot.name, snapshot.uid)
     fresh = replace(
         snapshot,
-        groups=policies.fetch_groups(this.api),
-        fleet=policies.fetch_fleet(this.api),
+        groups=this.cluster.fetch_groups(),
+        fleet=this.cluster.fetch_fleet(),
         control_plane=tuple(other for other in others if other.uid != snapshot.uid),
         previous_update=previous,
         policies_are_fresh=True,
@@ -144,13 +131,13 @@ def _newcomers(this: Pass, snapshot: NodeSnapshot, operation: Operation) -> tupl
     group = snapshot.group_named(operation.group)
     if group is None or operation.acted_at is None:
         return ()
-    with this.store.statements() as tx:
+    with this.state.statements() as tx:
         if operation.replacement_uid:
-            found = list(view.by_uid(tx, [operation.replacement_uid]).values())
+            found = list(tx.views_by_uid([operation.replacement_uid]).values())
         else:
-            joined = view.newcomers(tx, group.spec.selector.match_labels, operation.acted_at)
+            joined = tx.newcomers(group.spec.selector.match_labels, operation.acted_at)
             found = [one for one in joined if one.is_ready and one.uid != snapshot.uid and group.selects(one.labels)]
     found.sort(key=lambda one: (one.created_at, one.name))
-    nodes = contents.in_parallel(lambda one: read_node(this.api, one.name, one.uid), found[:MOST_NEWCOMERS])
+    nodes = (this.read_node(one.name, one.uid) for one in found[:MOST_NEWCOMERS])
     position = this.situation.position(work.PODS)
-    return tuple(Newcomer(node, tuple(contents.pods_on(this.api, node.name, since=position))) for node in nodes if node)
+    return tuple(Newcomer(node, tuple(this.cluster.pods_on(node.name, since=position))) for node in nodes if node)

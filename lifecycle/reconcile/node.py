@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from lifecycle.kube.nodes import read_node
 from lifecycle.model import work
 from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.steps import (
@@ -38,7 +37,7 @@ def reconcile_node(this: Pass) -> work.Next:
         auto_preserve=situation.auto_preserve,
         seeing_since=situation.seeing_since,
     )
-    snapshot = looks.with_node(this, journal, snapshot, read_node(this.api, key.name, key.uid))
+    snapshot = looks.with_node(this, journal, snapshot, this.read_node(key.name, key.uid))
     for _ in range(MOST_STEPS):
         snapshot = replace(snapshot, now=this.now(), member=journal.member, operation=journal.operation)
         decision = decide(snapshot)

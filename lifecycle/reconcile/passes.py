@@ -1,53 +1,42 @@
 """What every kind of pass has: its connections, its lease, and writes that each leave exactly one audit row."""
 
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime, timedelta
 
-from msgspec import Struct
-
-from lifecycle.kube.api import Api
 from lifecycle.kube.errors import ApiError
-from lifecycle.model.audit import Intent
-from lifecycle.store import trail, work
-from lifecycle.store.database import Store, Tx
-from lifecycle.store.situation import Situation, owner_of
-
-
-class Service(Struct, frozen=True):
-    """One cluster with its database and its broker."""
-
-    api: Api
-    store: Store
-    publish: work.Publish
-    database_id: str
-    observe_only: bool = False
+from lifecycle.model.audit import Declared, Intent
+from lifecycle.model.objects import Node
+from lifecycle.model.situation import Situation
+from lifecycle.model.work import Claim, Wakes, owner_of
+from lifecycle.reconcile.ports import Ports, Records
 
 
 class Pass:
-    def __init__(self, service: Service, claim: work.Claim, situation: Situation) -> None:
-        self.service, self.claim, self.situation = service, claim, situation
-        self.api, self.store, self.key = service.api, service.store, claim.key
+    def __init__(self, ports: Ports, claim: Claim, situation: Situation) -> None:
+        self.claim, self.situation, self.key = claim, situation, claim.key
+        self.cluster, self.state, self.clock = ports.cluster, ports.state, ports.clock
+        self.provider_for = ports.provider_for
         self.owner = owner_of(claim.key)
-        self._began = time.monotonic()
+        self._began = self.clock.monotonic()
 
     def now(self) -> datetime:
-        return self.situation.now + timedelta(seconds=time.monotonic() - self._began)
+        return self.situation.now + timedelta(seconds=self.clock.monotonic() - self._began)
 
-    @contextmanager
-    def commit(self) -> Iterator[tuple[Tx, work.Wakes]]:
-        """A transaction that commits only while this pass still holds its lease."""
-        with work.waking(self.store, self.service.publish) as (tx, wakes):
-            work.fence(tx, self.claim)
-            yield tx, wakes
+    def read_node(self, name: str, uid: str) -> Node | None:
+        """None if it is gone. A new node with its name is a stranger."""
+        node = self.cluster.find_node(name)
+        return node if node and node.uid == uid else None
 
-    def declare(self, intent: Intent) -> list[trail.Stored]:
+    def commit(self) -> AbstractContextManager[tuple[Records, Wakes]]:
+        return self.state.commit(self.claim)
+
+    def declare(self, intent: Intent) -> list[Declared]:
         with self.commit() as (tx, _):
-            return trail.declare(tx, self.owner, [intent])
+            return tx.declare(self.owner, [intent])
 
     @contextmanager
-    def settling(self, declared: list[trail.Stored]) -> Iterator[None]:
+    def settling(self, declared: list[Declared]) -> Iterator[None]:
         """Around one outside write. If no answer tells whether it happened, the next pass finds out by looking."""
         try:
             yield
@@ -57,7 +46,7 @@ class Pass:
             raise
         self.settle(declared, [])
 
-    def settle(self, happened: list[trail.Stored], failed: list[trail.Stored]) -> None:
+    def settle(self, happened: list[Declared], failed: list[Declared]) -> None:
         if happened or failed:
-            with self.store.statements() as tx:
-                trail.settle(tx, happened, failed)
+            with self.state.statements() as tx:
+                tx.settle(happened, failed)

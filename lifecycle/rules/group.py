@@ -17,7 +17,6 @@ from lifecycle.model.view import Seat
 from lifecycle.rules import rolling_out, slots
 from lifecycle.rules.conditions import condition, merged
 from lifecycle.rules.gates import halted, is_standstill
-from lifecycle.rules.phases import LONGEST_WAIT
 from lifecycle.rules.schedule import Schedule, all_judged, schedule
 
 STALE_VIEW_RECHECK = timedelta(seconds=2)
@@ -54,13 +53,13 @@ def decide(snapshot: GroupSnapshot) -> GroupDecision:
     reasons = {wait.reason for wait in plan.obstacles}
     again_at = soonest(
         plan.again_at,
-        now + LONGEST_WAIT if reasons - {"NodesSkipped"} else None,
         now + STALE_VIEW_RECHECK if not snapshot.view_is_fresh else None,
         now + PROVIDER_RECHECK if snapshot.memory.provider_problem else None,
         group.roll.at if group and group.roll and group.roll.at > now else None,
         group.roll_expires_at if group and group.roll_expires_at and group.roll_expires_at > now else None,
     )
-    wait = work.Next(again_at, frozenset({work.SLOTS, work.POLICIES} if reasons else ()))
+    topics = frozenset({work.SLOTS, work.POLICIES} if reasons else ())
+    wait = work.Next(again_at, topics, is_waiting=bool(reasons - {"NodesSkipped"}))
     if group is None:
         return GroupDecision(plan, snapshot.memory, None, None, wait)
 

@@ -20,7 +20,6 @@ from lifecycle.rules import facts, guests, signals
 from lifecycle.rules.changes import Described
 from lifecycle.rules.conditions import condition, merged
 from lifecycle.rules.hypervisor_changes import ACTOR, as_ours, rows_for
-from lifecycle.rules.phases import LONGEST_WAIT
 
 Json = dict[str, Any]
 
@@ -69,7 +68,7 @@ def next_look(snapshot: HypervisorSnapshot) -> work.Next:
     if snapshot.pods is not None:
         topics.add(work.pods_on(snapshot.name))
     is_under_way = node is not None and (read_marks(node).operation is not None or snapshot.pods is not None)
-    return work.Next(snapshot.now + LONGEST_WAIT if is_under_way else None, frozenset(topics))
+    return work.Next(topics=frozenset(topics), is_waiting=is_under_way)
 
 
 def _row(hypervisor: Hypervisor, action: Action, was: str | None, now: str | None, **detail: Any) -> Transition:

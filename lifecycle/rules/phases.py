@@ -1,15 +1,13 @@
 """The moves that every operation shares, and the audit rows that they leave."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from msgspec.structs import replace
 
 from lifecycle.model import work
 from lifecycle.model.audit import Action, Actor, Transition, rule
 from lifecycle.model.operation import Operation, Phase, Wait
-from lifecycle.model.steps import Look, Move, soonest
-
-LONGEST_WAIT = timedelta(seconds=30)  # so that a missed event costs time, and never progress
+from lifecycle.model.steps import Look, Move
 
 
 def enter(operation: Operation, phase: Phase, now: datetime, why: str = "") -> Move:
@@ -21,7 +19,7 @@ def enter(operation: Operation, phase: Phase, now: datetime, why: str = "") -> M
 def wait_for(operation: Operation, wait: Wait, now: datetime, *topics: str, until: datetime | None = None) -> Move:
     is_same = operation.wait is not None and operation.wait.reason == wait.reason
     waiting = replace(operation, wait=wait, waiting_since=operation.waiting_since if is_same else now)
-    return Move(waiting, next=work.Next(soonest(until, now + LONGEST_WAIT), frozenset(topics)))
+    return Move(waiting, next=work.Next(until, frozenset(topics), is_waiting=True))
 
 
 def halt(operation: Operation, cause: str, now: datetime) -> Move:

@@ -19,7 +19,7 @@ from lifecycle.rules.fates import Fate, Treatment
 from lifecycle.rules.forecast import blocker_of, budgets_asked, fates_on
 from lifecycle.rules.gates import closed_gate, provider_of
 from lifecycle.rules.order import with_budgets
-from lifecycle.rules.phases import LONGEST_WAIT, enter, halt, wait_for
+from lifecycle.rules.phases import enter, halt, wait_for
 from lifecycle.rules.standing import Standing
 from lifecycle.rules.triggers import is_final, mark_of, want_of
 
@@ -64,7 +64,7 @@ def surveyed(snapshot: NodeSnapshot, standing: Standing) -> Standing | Look | Lo
         member, provider_problem=problem, last_look_blocker=last_look, skip=problem or blockers or last_look
     )
     topics = {work.pods_on(snapshot.name), *(work.workload(fate.pod.workload) for fate in fates if last_look)}
-    again = work.Next(snapshot.now + LONGEST_WAIT, frozenset(topics))
+    again = work.Next(topics=frozenset(topics), is_waiting=True)
     return replace(standing, member=member, next=either(standing.next, again) if member.skip else standing.next)
 
 

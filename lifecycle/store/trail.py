@@ -1,13 +1,12 @@
 """Adding to the audit trail, directly or by way of intents."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 from uuid import uuid4
 
 import msgspec
 from msgspec.structs import replace
 
-from lifecycle.model.audit import Action, Intent, Transition
+from lifecycle.model.audit import Action, Declared, Intent, Transition
 from lifecycle.store.database import Tx, to_json
 
 _decode_intent = msgspec.json.Decoder(Intent).decode
@@ -37,14 +36,8 @@ def record(tx: Tx, rows: Iterable[Transition], *, flag: str = "") -> None:
         tx.run(_insertion("true"), rows=to_json(given))
 
 
-class Stored(NamedTuple):
-    id: str
-    intent: Intent
-    is_settled: bool = False
-
-
-def declare(tx: Tx, owner: str, intents: Sequence[Intent]) -> list[Stored]:
-    stored = [Stored(str(uuid4()), intent) for intent in intents]
+def declare(tx: Tx, owner: str, intents: Sequence[Intent]) -> list[Declared]:
+    stored = [Declared(str(uuid4()), intent) for intent in intents]
     if stored:
         tx.run(
             """
@@ -59,21 +52,21 @@ def declare(tx: Tx, owner: str, intents: Sequence[Intent]) -> list[Stored]:
     return stored
 
 
-def _lock(tx: Tx, condition: str, **values: object) -> list[Stored]:
+def _lock(tx: Tx, condition: str, **values: object) -> list[Declared]:
     """In one order for everyone. Whoever holds an open intent's lock is the one who records its rows."""
     rows = tx.run(
         f"""SELECT CAST(id AS text), CAST(body AS text), is_settled FROM intents
             WHERE cluster = :cluster AND {condition} ORDER BY id FOR UPDATE""",
         **values,
     )
-    return [Stored(one, _decode_intent(body), is_settled) for one, body, is_settled in rows]
+    return [Declared(one, _decode_intent(body), is_settled) for one, body, is_settled in rows]
 
 
-def left_open_by(tx: Tx, owner: str) -> list[Stored]:
+def left_open_by(tx: Tx, owner: str) -> list[Declared]:
     return _lock(tx, "owner = :owner AND NOT is_settled", owner=owner)
 
 
-def about(tx: Tx, uids: Iterable[str]) -> list[Stored]:
+def about(tx: Tx, uids: Iterable[str]) -> list[Declared]:
     return _lock(tx, "uid = ANY(:uids)", uids=list(uids))
 
 
@@ -82,7 +75,7 @@ def forget(tx: Tx, ids: Iterable[str]) -> None:
         tx.run("DELETE FROM intents WHERE id = ANY(CAST(:ids AS uuid[]))", ids=listed)
 
 
-def settle(tx: Tx, happened: Sequence[Stored], failed: Sequence[Stored] = (), *, flag: str = "") -> None:
+def settle(tx: Tx, happened: Sequence[Declared], failed: Sequence[Declared] = (), *, flag: str = "") -> None:
     """Record the writes that happened, unless a watcher or a later pass has been quicker. It is one statement."""
     if not happened and not failed:
         return

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from datetime import timedelta
+from typing import Any
 from uuid import uuid4
 
-from lifecycle.model.work import Key, Next
+from lifecycle.model.work import MOST_URGENT, RECHECK, Claim, Due, Key, Next, Wakes
 from lifecycle.store.database import OutdatedError, Store, Tx
 
 LEASE = "interval '8 seconds'"
 REPUBLISH_AFTER = "interval '3 seconds'"
-CROWD = 50  # more keys than this at once are left to the sweeper, so that they do not delay a person's request
 LONGEST_BACKOFF = 8
 
 _THIS = "cluster = :cluster AND kind = :kind AND name = :name AND uid = :uid"
@@ -22,28 +22,7 @@ _WOKEN_AT = "CASE WHEN due_at < lease_until THEN due_at END"
 _NO_FSYNC = "set_config('synchronous_commit', 'off', true)"
 
 
-class Due(NamedTuple):
-    key: Key
-    is_urgent: bool
-
-
 Publish = Callable[[Iterable[Due]], None]
-
-
-class Wakes:
-    """What a transaction makes due. Urgent work is published at once; the rest is left to the sweeper."""
-
-    def __init__(self) -> None:
-        self.keys: dict[Key, bool] = {}
-        self.topics: set[str] = set()
-
-    def add(self, key: Key, *, urgent: bool = True) -> None:
-        self.keys[key] = urgent or self.keys.get(key, False)
-
-    def add_all(self, keys: Iterable[Key], *, urgent: bool = True) -> None:
-        keys = list(keys)
-        for key in keys:
-            self.add(key, urgent=urgent and len(keys) <= CROWD)
 
 
 @contextmanager
@@ -98,7 +77,7 @@ def wake(tx: Tx, keys: dict[Key, bool]) -> list[Due]:
 
 
 def _listeners(condition: str) -> str:
-    return f"""(SELECT kind, name, uid, count(*) OVER () <= {CROWD} AS is_urgent
+    return f"""(SELECT kind, name, uid, count(*) OVER () <= {MOST_URGENT} AS is_urgent
                 FROM work WHERE cluster = :cluster AND {condition}) AS listeners"""
 
 
@@ -125,17 +104,6 @@ def sweep(tx: Tx, most: int) -> list[Due]:
         most=most,
     )
     return _dues(rows)
-
-
-class Claim(NamedTuple):
-    key: Key
-    lease: str
-    is_urgent: bool
-    topics: frozenset[str]
-    queued_seconds: float
-
-    def where(self) -> dict[str, str]:
-        return {**self.key._asdict(), "lease": self.lease}
 
 
 def claim(tx: Tx, key: Key) -> Claim | None:
@@ -179,7 +147,7 @@ def finish(tx: Tx, held: Claim, after: Next) -> bool:
     row = tx.run(
         f"""
         UPDATE work SET
-            due_at = least({_WOKEN_AT}, CAST(:at AS timestamptz), CASE WHEN :has_new_topics THEN now() END),
+            due_at = least({_WOKEN_AT}, CAST(:at AS timestamptz), now() + CAST(:within AS interval)),
             is_urgent = :is_waiting OR (is_urgent AND due_at < lease_until),
             topics = :topics, lease = NULL, lease_until = NULL, attempts = 0, last_error = NULL
         WHERE {_THIS} AND lease = :lease RETURNING due_at <= now(), {_NO_FSYNC}
@@ -187,7 +155,7 @@ def finish(tx: Tx, held: Claim, after: Next) -> bool:
         **held.where(),
         at=after.at,
         topics=sorted(after.topics),
-        has_new_topics=not after.topics <= held.topics,
+        within=timedelta() if not after.topics <= held.topics else RECHECK if after.is_waiting else None,
         is_waiting=bool(after.topics),
     ).first()
     return bool(row and row[0])

@@ -33,26 +33,28 @@ def migrate(
 
 def watch(kubeconfig: Kubeconfig = None, context: Context = None) -> None:
     """Run a watcher: record what changes, and turn it into work. Any number may run."""
-    from lifecycle.kube.api import Api
+    from lifecycle.kube.cluster import KubeCluster
     from workers.logs import set_up_logs
     from workers.startup import connect_service
     from workers.watcher.process import run_watcher
 
     given = settings()
     set_up_logs(given.log_level)
-    run_watcher(*connect_service(given, Api.connect(kubeconfig, context or given.context), connections=6), given)
+    run_watcher(
+        *connect_service(given, KubeCluster.connect(kubeconfig, context or given.context), connections=6), given
+    )
 
 
 def worker(kubeconfig: Kubeconfig = None, context: Context = None) -> None:
     """Run a worker: carry out due work. Any number may run."""
-    from lifecycle.kube.api import Api
+    from lifecycle.kube.cluster import KubeCluster
     from workers.logs import set_up_logs
     from workers.startup import connect_service
     from workers.worker import run_worker
 
     given = settings()
     set_up_logs(given.log_level)
-    api = Api.connect(kubeconfig, context or given.context)
+    api = KubeCluster.connect(kubeconfig, context or given.context)
     run_worker(*connect_service(given, api, connections=given.concurrency + 1), given)
 
 

@@ -16,11 +16,12 @@ from lifecycle.model import work
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.settings import Settings
 from lifecycle.model.text import count, some
+from lifecycle.model.work import Due
 from lifecycle.store import checkup
 from lifecycle.store.clusters import database_id
 from lifecycle.store.database import Store
 from lifecycle.store.migrate import revisions
-from lifecycle.store.work import Due, wake
+from lifecycle.store.work import wake
 from nodelife.doctor import permissions
 from workers.broker import BROKER_ERRORS, Broker
 

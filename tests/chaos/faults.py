@@ -5,8 +5,7 @@ from contextlib import ExitStack
 
 import redis
 
-from lifecycle.model.work import Key
-from lifecycle.store.work import Due
+from lifecycle.model.work import Due, Key
 from nodelife.local.processes import free_port
 from nodelife.sandbox import audit_log, components
 from nodelife.sandbox.proxy import Proxy

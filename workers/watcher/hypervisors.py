@@ -15,10 +15,10 @@ from lifecycle.model import names, work
 from lifecycle.model.audit import Transition
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.objects import Object
-from lifecycle.reconcile.passes import Service
 from lifecycle.rules.changes import Described
 from lifecycle.rules.hypervisor_changes import for_the_watcher, rows_for
 from lifecycle.store import objects, streams, trail
+from workers.service import Service
 from workers.watcher.reader import Reader
 from workers.watcher.stream import Batch, Change, Stream
 

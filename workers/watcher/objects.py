@@ -10,9 +10,10 @@ import structlog
 from lifecycle.kube import lease, paths
 from lifecycle.model import names, work
 from lifecycle.model.objects import Object
-from lifecycle.reconcile.passes import Service
+from lifecycle.rules import wakes
 from lifecycle.rules.changes import Described, rows_for
 from lifecycle.store import objects, streams, trail
+from workers.service import Service
 from workers.watcher.stream import Batch, Change, Stream
 
 log = structlog.get_logger()
@@ -64,20 +65,16 @@ class GroupStream(ObjectStream):
         if is_new_request := not _asks_the_same(before, after):
             # Else a node that joins just now could miss the group, while the group's pass misses the node.
             streams.pause(batch.tx, work.NODES)
-        batch.wakes.add_all({work.group_key(one.name) for one in (before, after) if one}, urgent=is_new_request)
-        batch.wakes.add(work.FLEET_KEY, urgent=False)
-        if is_new_request:
-            batch.wakes.topics.add(work.POLICIES)
+        for name in {one.name for one in (before, after) if one}:
+            wakes.for_group(batch.wakes, name, is_new_request=is_new_request)
 
 
 class FleetStream(ObjectStream):
     name, path = work.FLEET, paths.FLEETS
 
     def wake(self, batch: Batch, before: Described | None, after: Described | None) -> None:
-        batch.wakes.add(work.FLEET_KEY, urgent=False)
-        if not _asks_the_same(before, after):
-            batch.wakes.add_all(map(work.group_key, objects.all_names(batch.tx, work.NODE_GROUP)))
-            batch.wakes.topics.add(work.POLICIES)
+        groups = objects.all_names(batch.tx, work.NODE_GROUP)
+        wakes.for_fleet(batch.wakes, groups, is_new_request=not _asks_the_same(before, after))
 
 
 class LeaseStream(ObjectStream):

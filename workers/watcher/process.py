@@ -10,10 +10,10 @@ from lifecycle.kube import lease
 from lifecycle.kube.errors import ApiError
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.settings import Settings
-from lifecycle.reconcile.passes import Service
 from lifecycle.store import work
 from workers import announcer
 from workers.broker import Broker
+from workers.service import Service
 from workers.startup import show_health
 from workers.watcher.hypervisors import Switch
 from workers.watcher.nodes import NodeStream

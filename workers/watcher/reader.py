@@ -17,11 +17,11 @@ from lifecycle.model import work
 from lifecycle.model.audit import Action, Transition, rule
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.text import stamp
-from lifecycle.reconcile.passes import Service
 from lifecycle.store import streams, trail
 from lifecycle.store.database import OutdatedError
 from lifecycle.store.streams import ABSENT
-from lifecycle.store.work import wake_all_listeners, waking
+from lifecycle.store.work import wake_all_listeners
+from workers.service import Service
 from workers.watcher.stream import Batch, Change, Stream
 
 RETRY_SECONDS = 1
@@ -85,7 +85,7 @@ class Reader:
     def _batch(
         self, position: str, *, is_current: bool, is_late: bool = False, is_first_look: bool = False
     ) -> Iterator[Batch]:
-        with waking(self._service.store, self._service.publish) as (tx, wakes):
+        with self._service.state.waking() as (tx, wakes):
             streams.advance(tx, self.stream.name, self._holder, position, is_current=is_current)
             yield Batch(tx, wakes, is_late, is_first_look)
 

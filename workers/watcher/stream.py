@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from msgspec import Raw
 
-from lifecycle.store.database import Tx
-from lifecycle.store.work import Wakes
+from lifecycle.model.work import Wakes
+from lifecycle.store.state import SqlRecords
 
 
 class Change(NamedTuple):
@@ -17,7 +17,7 @@ class Change(NamedTuple):
 class Batch(NamedTuple):
     """One transaction, which also stores the stream's position."""
 
-    tx: Tx
+    tx: SqlRecords
     wakes: Wakes
     is_late: bool = False  # the changes happened while nobody was watching
     is_first_look: bool = False

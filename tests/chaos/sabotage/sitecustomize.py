@@ -1,9 +1,9 @@
 """Python runs this in any process that has this folder on PYTHONPATH. It breaks six promises on purpose."""
 
 from lifecycle.rules import emptying, node_return, ownership, pacing, schedule, slots
-from lifecycle.store import trail
+from lifecycle.store.state import SqlRecords
 
-record, is_ours = trail.record, ownership.is_ours
+record, is_ours = SqlRecords.record, ownership.is_ours
 
 # With no node going first, all start together, so the budget is exceeded however fast each one is.
 slots.Budget.wait = schedule._Scheduler._order_wait = lambda *_: None
@@ -11,4 +11,4 @@ ownership.is_ours = lambda node, marks, thing: is_ours(node, marks, thing) or (t
 emptying.is_emptied = lambda operation, verdict: operation.kind == "update" or verdict.state == "Drained"
 pacing.fewest_ready = lambda *_, **__: 0
 node_return.trouble = lambda node, *_: "" if node.is_ready else "the node"
-trail.record = lambda tx, rows, **options: record(tx, [row for row in rows if row.action != "join"], **options)
+SqlRecords.record = lambda tx, rows, **options: record(tx, [row for row in rows if row.action != "join"], **options)

@@ -1,0 +1,66 @@
+"""The API server as a pass uses it: the functions of this package, bound to one connection."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from lifecycle.kube import (
+    contents,
+    evictions,
+    hypervisors,
+    leftovers,
+    load_balancers,
+    nodes,
+    paths,
+    policies,
+    volumes,
+    workloads,
+)
+from lifecycle.kube.api import Api, Json
+from lifecycle.model.controllers import Controller
+from lifecycle.model.steps import DetachAnswer, Detachment, Evict, EvictAnswers
+
+
+class KubeCluster(Api):
+    find_node = nodes.find_node
+    control_plane_nodes = nodes.control_plane_nodes
+    write_node = nodes.write_node
+    write_node_status = nodes.write_status
+    annotate = nodes.annotate
+    pods_on = contents.pods_on
+    read_contents = contents.read_contents
+    read_workloads = workloads.read_workloads
+    awaited_by_autoscaler = workloads.awaited_by_autoscaler
+    attachments_on = volumes.attachments_on
+    attached_claims = volumes.attached_claims
+    local_volumes = volumes.local_volumes
+    read_load_balancers = load_balancers.read_load_balancers
+    detached_pods = leftovers.detached_pods
+    leftovers_on = leftovers.leftovers_on
+    reattach = leftovers.reattach
+    delete_job = leftovers.delete_job
+    fetch_groups = policies.fetch_groups
+    fetch_fleet = policies.fetch_fleet
+    write_status = policies.write_status
+    hypervisor_of = hypervisors.hypervisor_of
+    hypervisor_refusal = hypervisors.refusal
+    observe_hypervisor = hypervisors.observe
+    write_hypervisor = hypervisors.send
+
+    def daemon_sets(self, keys: Iterable[str]) -> list[Controller]:
+        found = contents.find_all(self, paths.DAEMON_SETS, keys, Controller)
+        return [one for one in found.values() if not one.is_deleting]
+
+    def find_bodies(self, paths: Sequence[str]) -> list[Mapping[str, Any] | None]:
+        return contents.in_parallel(lambda path: self.find(path, Json) if path else None, paths)
+
+    def evict(self, step: Evict, stop_at: float) -> EvictAnswers:
+        """No call begins after `stop_at`, by the monotonic clock."""
+
+        def detach_in_time(one: Detachment) -> DetachAnswer:
+            return leftovers.detach(self, one) if time.monotonic() < stop_at else DetachAnswer(one)
+
+        with ThreadPoolExecutor(1 if step.one_at_a_time else contents.PARALLEL_CALLS) as pool:
+            detaching = pool.map(detach_in_time, step.detachments)
+            return EvictAnswers(*evictions.remove_all(self, step, stop_at), list(detaching))

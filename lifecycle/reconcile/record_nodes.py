@@ -1,0 +1,82 @@
+"""The watcher's work on a batch of Node events: the audit rows, the stored view, and whom to wake."""
+
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from lifecycle.model import work
+from lifecycle.model.audit import Action, Declared, Transition
+from lifecycle.model.groups import groups_of
+from lifecycle.model.objects import Node
+from lifecycle.model.view import NodeView
+from lifecycle.reconcile.ports import Batch
+from lifecycle.rules import facts, wakes
+
+
+class NodeRecorder:
+    """Compares each Node with the stored view of it, leaving out what a worker has written and recorded itself."""
+
+    def __init__(self, batch: Batch, uids: set[str]) -> None:
+        self.batch = batch
+        self.stored = batch.tx.views_by_uid(uids)
+        self.views = dict(self.stored)
+        self.groups = batch.tx.groups()
+        self.intents: dict[str, list[Declared]] = defaultdict(list)
+        for one in sorted(batch.tx.declared_about(uids), key=lambda one: (one.intent.base_version, not one.is_settled)):
+            self.intents[one.intent.uid].append(one)
+        self.rows: list[Transition] = []
+        self.passed: list[str] = []
+        self.members_changed: set[work.Key] = set()
+
+    def see(self, node: Node) -> None:
+        before, after = self.views.get(node.uid), facts.view_of(node)
+        self.views[node.uid] = after
+        if before is None:
+            self._add(after, [facts.arrival(node, Action.DISCOVER if self.batch.is_first_look else Action.JOIN)])
+            self._wake(None, after, is_others_doing=True)
+            return
+        known = self._with_own_writes(before, node)
+        self._add(after, facts.describe(known, node))
+        if before != after:
+            self._wake(before, after, is_others_doing=known != after.facts or before.labels != after.labels)
+
+    def _with_own_writes(self, before: NodeView, node: Node) -> dict[str, str]:
+        known, spent_versions = dict(before.facts), set()
+        for one in list(self.intents[node.uid]):
+            intent = one.intent
+            if intent.facts is None or intent.base_version >= node.version:
+                continue
+            self.intents[node.uid].remove(one)
+            self.passed.append(one.id)
+            is_shown = intent.base_version not in spent_versions and facts.shows(facts.facts_of(node), intent.facts)
+            if one.is_settled or is_shown:
+                known = facts.applied(known, intent.facts)
+                spent_versions.add(intent.base_version)
+                self.rows += () if one.is_settled else intent.rows
+        return known
+
+    def see_gone(self, uid: str) -> None:
+        if (before := self.views.pop(uid, None)) is None:
+            return
+        intents = self.intents.pop(uid, [])
+        self.passed += [one.id for one in intents if one.is_settled or one.intent.removes]
+        ours = [row for one in intents if one.intent.removes for row in one.intent.rows]
+        self.rows += ours[:1]
+        self._add(before, [] if ours else [facts.departure(before.name, uid)])
+        self._wake(before, None, is_others_doing=True)
+
+    def _add(self, seen: NodeView, rows: list[Transition]) -> None:
+        groups = groups_of(seen.labels, self.groups) if rows else []
+        self.rows += [replace(row, node_group=groups[0].name) for row in rows] if len(groups) == 1 else rows
+
+    def _wake(self, before: NodeView | None, after: NodeView | None, *, is_others_doing: bool) -> None:
+        wakes.for_node(self.batch.wakes, self.members_changed, before, after, self.groups, is_others_doing)
+
+    def store(self) -> int:
+        tx = self.batch.tx
+        tx.record(self.rows, flag=self.batch.flag)
+        tx.forget(self.passed)
+        tx.save_views((one for uid, one in self.views.items() if one != self.stored.get(uid)))
+        tx.remove_views(self.stored.keys() - self.views.keys())
+        self.batch.wakes.add_all(self.members_changed)
+        return len(self.rows)

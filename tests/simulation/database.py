@@ -1,0 +1,245 @@
+"""Postgres as passes and the watcher use it, in dictionaries. `test_models` holds it against the real one."""
+
+import itertools
+from contextlib import contextmanager, nullcontext
+from datetime import timedelta
+
+from lifecycle.model import work
+from lifecycle.model.audit import Action, Declared
+from lifecycle.model.controllers import Disruptor
+from lifecycle.model.groups import Fleet
+from lifecycle.model.operation import Health, Kind, Member, Phase
+from lifecycle.model.situation import Situation
+from lifecycle.model.snapshot import GroupMemory
+from lifecycle.model.steps import InFlight
+from lifecycle.model.view import Seat
+from lifecycle.store.database import OutdatedError
+
+POSITIONS = {work.NODE_GROUP: "1", work.FLEET: "1"}
+DATABASE_ID = "simulated"
+
+
+class Database:
+    def __init__(self, clock, queue):
+        self.clock, self.queue, self.on_save = clock, queue, lambda before, after: None
+        self.operations, self.active = {}, {}  # by id, and the unfinished ones by node UID
+        self.members, self.verdicts, self.memories = {}, {}, {}
+        self.views, self.first_seen, self.group_copies, self.fleet = {}, {}, {}, Fleet()
+        self.rows, self.deduped, self.intents, self.turns = [], set(), {}, {}
+        self.positions, self.seeing_since = POSITIONS, clock.now()
+        self._pod_rows, self._ids = [], itertools.count()
+
+    def statements(self):
+        return nullcontext(self)
+
+    @contextmanager
+    def commit(self, claim):
+        if not self.queue.holds(claim):
+            raise OutdatedError("another worker has taken over this pass")
+        wakes, before = work.Wakes(), (dict(self.operations), dict(self.active))
+        try:
+            yield self, wakes
+        except OutdatedError:  # only saving an operation can fail, and that comes first
+            self.operations, self.active = before
+            raise
+        self.queue.wake(wakes)
+
+    def read_situation(self, key):
+        owner = work.owner_of(key)
+        return Situation(
+            self.clock.now(),
+            tuple(self.groups()),
+            self.fleet,
+            DATABASE_ID,
+            self.positions,
+            self.seeing_since,
+            any(whose == owner and not one.is_settled for whose, one in self.intents.values()),
+            self.members.get(key.uid, (None, None))[1],
+            self.verdicts.get(key.uid),
+            self.active.get(key.uid),
+        )
+
+    # Operations.
+
+    def save_operation(self, operation):
+        stored, other = self.operations.get(operation.id), self.active.get(operation.node_uid)
+        if stored and stored.finished_at:
+            raise OutdatedError("the operation has ended")
+        is_taken = operation.replacement_uid and any(
+            one.replacement_uid == operation.replacement_uid and one is not stored for one in self.operations.values()
+        )
+        if is_taken or (other and other is not stored and not operation.finished_at):
+            raise OutdatedError("another operation has the node or its replacement")
+        self.operations[operation.id] = operation
+        if not operation.finished_at:
+            self.active[operation.node_uid] = operation
+        elif other is stored:
+            self.active.pop(operation.node_uid, None)
+        self.on_save(stored, operation)
+
+    def is_known(self, operation_id):
+        return operation_id in self.operations
+
+    def previous_update(self, node_name, node_uid):
+        updates = (one for one in self.operations.values() if one.kind is Kind.UPDATE and one.finished_at)
+        own = (one for one in updates if node_uid in (one.node_uid, one.replacement_uid))
+        return max(own, key=lambda one: one.started_at, default=None)
+
+    def successes_since(self, group, since):
+        own = (one for one in self.operations.values() if one.group == group and one.started_at >= since)
+        return {one.kind: 1 for one in own if one.phase is Phase.SUCCEEDED and one.kind in (Kind.UPDATE, Kind.SURGE)}
+
+    # Members and groups.
+
+    def save_member(self, key, member):
+        if member is None:
+            self.members.pop(key.uid, None)
+            self.verdicts.pop(key.uid, None)
+        else:
+            self.members[key.uid] = key, member
+
+    def save_verdicts(self, auto_preserve):
+        self.verdicts |= {uid: verdict for uid, verdict in auto_preserve.items() if uid in self.members}
+
+    def last_known_members(self, group):
+        return [key for key, member in self.members.values() if group in member.groups]
+
+    def group_memory(self, group):
+        return self.memories.get(group) or GroupMemory()
+
+    def save_group_memory(self, group, memory):
+        self.memories[group] = memory
+
+    def lock_slots(self):
+        """No pass is overtaken within a transaction."""
+
+    def seats_and_crowds(self, group, revision=""):
+        """The groups are too small for crowds."""
+        labels, seats = group.spec.selector.match_labels.items() if group else None, []
+        for uid, view in self.views.items():
+            member = self.members[uid][1] if uid in self.members else Member()
+            known = view.labels, view.created_at, view.is_ready, view.is_cordoned
+            seat = Seat(uid, view.name, *known, member, self.verdicts.get(uid), self.active.get(uid))
+            is_out = not seat.is_ready or seat.is_cordoned or member.health in (Health.UNKNOWN, Health.FAILED)
+            is_special = seat.operation or seat.is_control_plane or (member.want and not member.groups)
+            if is_out or is_special or (labels is not None and labels <= view.labels.items()):
+                seats.append(seat)
+        gone = (one for uid, one in self.active.items() if uid not in self.views)
+        return [*seats, *(Seat(one.node_uid, one.node_name, operation=one) for one in gone)], []
+
+    def fleet_size(self):
+        return sum(bool(member.groups) for _, member in self.members.values())
+
+    # The watcher's copies.
+
+    def groups(self):
+        return [self.group_copies[name] for name in sorted(self.group_copies)]
+
+    def views_by_uid(self, uids):
+        return {uid: self.views[uid] for uid in uids if uid in self.views}
+
+    def views_by_name(self, node_names):
+        return {view.name: view for view in self.views.values() if view.name in node_names}
+
+    def newcomers(self, match_labels, since):
+        taken = {one.replacement_uid for one in self.operations.values()}
+        return [
+            view
+            for uid, view in self.views.items()
+            if match_labels.items() <= view.labels.items() and uid not in taken
+            if self.first_seen[uid] >= since and view.created_at >= since.replace(microsecond=0)
+        ]
+
+    def save_views(self, views):
+        for view in views:
+            self.views[view.uid] = view
+            self.first_seen.setdefault(view.uid, self.clock.now())
+
+    def remove_views(self, uids):
+        for uid in uids:
+            del self.views[uid]
+
+    # What drains share.
+
+    def take_turns(self, operation, versions):
+        def rank(one):
+            return one.kind is not Kind.DRAIN, one.started_at, one.id
+
+        ahead = (one for one in self.active.values() if rank(one) < rank(operation))
+        live = (one for one in ahead if not self.queue.is_failing(work.Key(work.NODE, one.node_name, one.node_uid)))
+        won, now = set(), self.clock.now()
+        for budget in versions.keys() - {budget for one in live for budget in one.drain.queued_on}:
+            held_until, spent = self.turns.get(budget, (now, ""))
+            if held_until <= now and spent != versions[budget]:
+                self.turns[budget] = now + timedelta(seconds=5), spent
+                won.add(budget)
+        return won
+
+    def give_back_turns(self, spent):
+        self.turns |= {budget: (self.clock.now(), version) for budget, version in spent.items()}
+
+    def lock_workloads(self, workloads):
+        pods = {pod.uid: pod for workload in workloads for pod in workload.pods if pod.is_serving}
+        keys, since = {pod.key for pod in pods.values()}, self.clock.now() - timedelta(minutes=2)
+        rows = [row for at, row in self._pod_rows if at > since and row.detail["pod"] in keys]
+        rows += [one.intent.rows[0] for _, one in self.intents.values() if one.intent.uid in pods]
+        leaving = (row.detail["pod_uid"] for row in rows if row.action in (Action.EVICT, Action.DELETE_POD))
+        detached = (
+            pod.uid
+            for row in rows
+            if row.action is Action.DETACH and (pod := pods.get(row.detail["pod_uid"]))
+            if pod.version <= int(row.detail["resource_version"])
+        )
+        return InFlight(frozenset(leaving), frozenset(detached))
+
+    def disruptors(self, workloads, node_uid, since):
+        found = []
+        for one in self.operations.values():
+            is_recent = one.finished_at is None or one.finished_at >= since
+            is_moving = one.phase is not Phase.HALTED and not (one.wait and one.wait.is_stuck)
+            disrupts = one.kind in (Kind.UPDATE, Kind.TERMINATE) or one.phase is Phase.DRAINING
+            if one.node_uid != node_uid and is_recent and is_moving and disrupts:
+                phase = Phase.RECOVERING if one.finished_at else one.phase
+                disruptor = Disruptor(one.node_name, phase, one.started_at, one.drain.waits_for_others)
+                found += [(name, disruptor) for name in workloads if name in one.drain.ready_before]
+        return found
+
+    # The audit log.
+
+    def record(self, rows, *, flag=""):
+        for row in rows:
+            if row.dedupe is None or row.dedupe not in self.deduped:
+                self.deduped.add(row.dedupe)
+                self.rows.append(row)
+                if "pod" in row.detail:
+                    self._pod_rows.append((self.clock.now(), row))
+
+    def declare(self, owner, intents):
+        declared = [Declared(str(next(self._ids)), intent) for intent in intents]
+        self.intents |= {one.id: (owner, one) for one in declared}
+        return declared
+
+    def settle(self, happened, failed=(), *, flag=""):
+        for one in (*happened, *failed):
+            owner, stored = self.intents.get(one.id, (None, None))
+            is_open, has_happened = stored and not stored.is_settled, any(one is other for other in happened)
+            if has_happened:
+                self.record(row for row in one.intent.rows if is_open or row.dedupe)
+            if is_open and has_happened and one.intent.facts is not None:
+                self.intents[one.id] = owner, stored._replace(is_settled=True)
+            elif is_open:
+                del self.intents[one.id]
+
+    def left_open_by(self, owner):
+        return [one for whose, one in self.intents.values() if whose == owner and not one.is_settled]
+
+    def declared_about(self, uids):
+        wanted = set(uids)
+        return [one for _, one in self.intents.values() if one.intent.uid in wanted]
+
+    def forget(self, ids):
+        for one in ids:
+            self.intents.pop(one, None)
+
+    def unrecorded_evictions(self, pod_uids):
+        return sorted(uid for uid in pod_uids if f"{Action.EVICT}:{uid}" not in self.deduped)

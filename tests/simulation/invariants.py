@@ -1,0 +1,376 @@
+"""The promises, checked at each thing that the service does, against what was really so.
+
+No service can act on what happened an instant ago. So a state counts against it only if that state has held since
+before the pass began or, where the service relies on its watcher, for longer than the watcher may lag.
+"""
+
+import json
+from collections import Counter, defaultdict
+
+from lifecycle.model import names
+from tests.simulation import truth
+from tests.simulation.truth import Moment, is_automatic, is_in, marked, marks, pool
+
+WATCHER_LAG = 7
+MOST_PASSES = 5000
+
+
+class Violation(BaseException):
+    """Its first argument names the promise. Nothing in the product may catch it."""
+
+
+def require(holds, promise, detail):
+    if not holds:
+        raise Violation(promise, detail)
+
+
+class Invariants:
+    def __init__(self, world):
+        self.world, self.cluster, self.timeline = world, world.cluster, world.timeline
+        self.past, self.last_seen = [], {}
+        self.smallest, self.largest = Counter(), Counter()  # the size that each pool may have at rest
+        self.vanished = {}  # control-plane nodes that nothing has replaced, and since when
+        self.given_up = False  # a person said to go on without a machine
+        self.has_updated, self.returned, self.has_evicted, self.has_announced = set(), set(), set(), set()
+        self.ordered = Counter()  # by operation and action
+        self.ready_at = defaultdict(dict)  # by app: when each pod last served, unless we took it
+        self.ready_before, self.most_ready = defaultdict(dict), defaultdict(Counter)  # by operation and app
+        self.changes = Counter()  # what the audit log must have
+        self.writes = 0
+        self.cluster.listeners.append(self._see)
+
+    def _see(self, stream, found, is_deleted):
+        if stream == "pods":
+            self._see_pod(found, is_deleted)
+        elif stream == "nodes":
+            self._see_node(self.last_seen.get(found.uid), found, is_deleted)
+        if stream in ("nodes", "policies"):
+            cluster = self.cluster
+            self.past.append(Moment(self.timeline.seconds, dict(cluster.nodes), dict(cluster.groups), cluster.fleet))
+
+    def _see_pod(self, pod, is_deleted):
+        app = self.cluster.apps.of(pod)
+        own = self.ready_at[app.name]
+        if pod.is_serving and not is_deleted:
+            own[pod.uid] = float("inf")
+            for most in self.most_ready.values():
+                most[app.name] = max(most[app.name], len(app.serving()))
+        elif pod.uid in own:
+            own[pod.uid] = min(own[pod.uid], self.timeline.seconds)
+
+    def _see_node(self, before, node, is_deleted):
+        self.last_seen[node.uid] = node
+        if before and before.spec.unschedulable != node.spec.unschedulable and self.world.service.databases:
+            self.changes[node.name, "cordon" if node.spec.unschedulable else "uncordon"] += 1
+        is_scale_down = node.annotations.get(names.TERMINATE) == names.SCALE_DOWN
+        if (
+            node.is_control_plane
+            and is_deleted
+            and not is_scale_down
+            and len(self.world.service.api.control_plane_nodes()) < 3
+        ):
+            self.vanished[node.name] = self.timeline.seconds
+        elif node.is_control_plane and before is None and self.vanished:
+            del self.vanished[next(iter(self.vanished))]
+
+    def since(self, lag=0):
+        """The moments that the running pass could have seen, the present one first."""
+        start = self.world.service.pass_began - lag
+        for moment in reversed(self.past):
+            yield moment
+            if moment.seconds < start:
+                return
+
+    def throughout(self, state, lag=0):
+        return all(map(state, self.since(lag)))
+
+    def on_retry(self, name):
+        self.given_up = True
+        self.vanished.pop(name, None)
+
+    def on_pass(self):
+        require(self.world.service.passes < MOST_PASSES, "comes to rest", f"{MOST_PASSES} passes")
+
+    # Nodes.
+
+    def on_node_write(self, before, after):
+        self.writes += 1
+        name, was, now = before.name, before.spec.unschedulable, after.spec.unschedulable
+        is_asked = any(names.GROUP in key for key in before.annotations) or before.metadata.finalizers
+        require(pool(before) != "none" or is_asked or before.status.conditions[1:], "untouched unasked", name)
+        if was and not now:
+            self._on_uncordon(before)
+        if now and not was:
+            self.timeline.tell(f"nodelife cordons {name}")
+            self.world.moment("cordon")
+            if marked(after).get("id") in self.returned:
+                is_halted = self.world.service.database.operations[marked(after)["id"]].phase == "Halted"
+                require(is_halted or after.is_terminating, "drained once", f"{name} was back in service")
+        if after.is_terminating and not before.is_terminating and not after.is_deleting:
+            self.has_announced.add(after.uid)
+            self._on_start(after, "terminate")
+        elif now and not was and marked(after).get("kind") in ("update", "preserve") and "actedAt" not in marked(after):
+            self._on_start(after, marked(after)["kind"])
+        if after.status.status_of(names.DRAINED) == "True" != before.status.status_of(names.DRAINED):
+            self.world.moment("drained")
+
+    def _on_uncordon(self, node):
+        self.timeline.tell(f"nodelife uncordons {node.name}")
+        self.world.moment("uncordon")
+        require(not node.metadata.managed_fields, "undoes only its own", f"{node.name} was cordoned by a person")
+        require(not self.world.machines.holding(node.uid), "no pods on a doomed node", f"{node.name} is still ordered")
+        require(node.name not in self.world.machines.ended, "no pods on a doomed node", f"{node.name} was ended")
+        detached = self.world.service.api.detached_pods(node.name, since="")
+        require(not detached or self.world.service.has_frozen, "nothing outlives", f"a detached pod on {node.name}")
+        if "actedAt" in marked(node):
+            self.returned.add(marked(node)["id"])
+
+    def _on_start(self, node, kind):
+        """An automatic operation takes a node out of service."""
+        group, present = pool(node), self.past[-1]
+        is_repair = kind == "terminate" and names.TERMINATE not in node.annotations
+        self._gates(node, "repair" if is_repair else kind, "is taken out")
+        self._capacity(node, kind, "is taken out")
+        service, others = self.world.service, [one for one in present.members(group) if one.uid != node.uid]
+        is_blind = service.deaf_until > self.timeline.seconds and service.deaf_since < service.pass_began - WATCHER_LAG
+        require(not is_blind, "no slot from a stale view", node.name)
+        is_held = any(key.startswith(names.DRAIN_PREFIX) for key in node.annotations)
+        require(not (is_held and (kind == "update" or is_repair)), "people win", f"{node.name} is held")
+        if is_repair:
+            require(not any(map(truth.is_repair, others)), "one repair at a time", node.name)
+            require(
+                "job" not in present.spec(group, "provider")
+                or not self.throughout(lambda then: "job" in then.spec(group, "provider"), WATCHER_LAG),
+                "starts only what can end",
+                node.name,
+            )
+        if kind == "update" and service.databases == 1:
+            self._order(node, [one for one in others if is_in(one, "update")])
+
+    def _order(self, node, updating):
+        group = pool(node)
+        require(not updating or group in self.has_updated, "the canary goes alone", f"{node.name} goes too")
+        if self.past[-1].spec(group, "rollout").get("oneZoneAtATime"):
+            zones = {one.labels[names.ZONE] for one in (node, *updating)}
+            require(len(zones) == 1, "one zone at a time", f"{node.name} is in another")
+
+    def on_operation(self, before, after):
+        if before is None and after.kind == "update" and after.actor.name != "recovery":
+            self._on_admission(after)
+        if before is None or before.phase is not after.phase:
+            self.writes += 1
+            self.timeline.tell(f"  {after.kind} of {after.node_name}: {after.phase} {after.halt_cause}".rstrip())
+        if after.finished_at and after.phase == "Succeeded" and after.kind == "update":
+            self.has_updated.add(after.group)
+            for app, ready in self.ready_before.pop(after.id, {}).items():
+                most = self.most_ready[after.id][app]
+                require(
+                    most >= ready or self.world.service.databases > 1,
+                    "done means recovered",
+                    f"{app} got to {most} of {ready}",
+                )
+
+    def _on_admission(self, operation):
+        def is_waiting(then):
+            in_line = (one for one in then.members(operation.group) if one.is_control_plane)
+            return any(taint.key == names.UPDATE_TAINT for one in in_line for taint in one.spec.taints)
+
+        if not operation.is_control_plane:
+            require(
+                not self.throughout(is_waiting, WATCHER_LAG + 10), "the control plane goes first", operation.node_name
+            )
+        problem = self.world.machines.problem
+        require(problem != "broken from the start", "starts nothing in vain", f"{operation.node_name}: {problem}")
+
+    def _gates(self, node, kind, what):
+        group, began, subject = pool(node), self.world.service.pass_began, f"{node.name} {what}"
+        require(not self.throughout(lambda then: then.is_paused(group)), "paused means paused", subject)
+        require(not self.throughout(lambda then: then.is_invalid(group)), "a bad spec stops automation", subject)
+        if kind in ("update", "repair"):
+            require(not self.throughout(lambda then: then.is_halted(group)), "halted means halted", subject)
+        if kind != "terminate":
+            require(
+                not self.throughout(lambda then: self._is_failing(then, group), WATCHER_LAG),
+                "too many unhealthy",
+                subject,
+            )
+        if kind == "update":
+            is_closed = self.throughout(
+                lambda then: then.is_closed(group, began) and then.is_closed(group, self.timeline.seconds)
+            )
+            require(not is_closed, "only within the window", subject)
+            require(
+                not self.throughout(lambda then: then.fleet.spec.get("maxUnavailable") == 0),
+                "the fleet's budget holds",
+                subject,
+            )
+        if kind == "update" and not node.is_control_plane:
+            require(
+                not self.throughout(lambda then: self._is_too_new(then, group)),
+                "no kubelet newer than the control plane",
+                subject,
+            )
+        if node.is_control_plane and kind != "preserve":
+            self._quorum(node, subject)
+
+    def _is_failing(self, then, group):
+        members = then.members(group)
+        down = sum(
+            not one.is_ready
+            and "actedAt" not in marked(one)
+            and not one.name.startswith("new")
+            and not any(order.node.uid == one.uid for order in self.world.machines.orders.values())
+            for one in members
+        )
+        return down > then.most_unhealthy(group, max(len(members), self.largest[group]))
+
+    def _is_too_new(self, then, group):
+        own = (node.status.node_info.kubelet_version for node in then.nodes.values() if node.is_control_plane)
+        wanted = then.spec(group, "upToDate").get("kubeletVersion")
+        return wanted and truth.minor(wanted) > truth.minor(min(own, default=self.cluster.managed_version))
+
+    def _quorum(self, node, subject):
+        def is_down(then, name):
+            peer = then.nodes.get(name)
+            return peer and (
+                not peer.is_ready or (peer.is_deleting and not node.is_deleting) or "actedAt" in marked(peer)
+            )
+
+        for peer in self.world.service.api.control_plane_nodes():
+            if peer.uid != node.uid:
+                require(
+                    not self.throughout(lambda then, name=peer.name: is_down(then, name)),
+                    "quorum",
+                    f"{subject}, and {peer.name} is down",
+                )
+        for name, since in self.vanished.items():
+            require(
+                name == node.name or since >= self.world.service.pass_began,
+                "quorum",
+                f"{subject}, and {name} has vanished",
+            )
+
+    def _capacity(self, node, kind, what):
+        """Those that we took out count at once, and the others once the watcher must have seen them."""
+        group, present = pool(node), self.past[-1]
+        if group not in present.groups or not self.throughout(
+            lambda then: (
+                node.name in then.nodes
+                and then.nodes[node.name].is_ready
+                and not any(key.startswith(names.DRAIN_PREFIX) for key in then.nodes[node.name].annotations)
+                and not then.nodes[node.name].metadata.managed_fields
+                and not then.nodes[node.name].spec.unschedulable
+            ),
+            WATCHER_LAG,
+        ):
+            return
+
+        def is_out(one):
+            def was_out(then):
+                other = then.nodes.get(one.name)
+                return other and not truth.is_in_service(other) and names.PRESERVED_UNTIL not in other.annotations
+
+            is_joining = one.name.startswith("new") and not one.spec.unschedulable
+            return (
+                one.uid != node.uid
+                and not is_joining
+                and was_out(present)
+                and (is_automatic(one) or self.throughout(was_out, WATCHER_LAG))
+            )
+
+        least = int(kind != "update" or node.is_control_plane)
+        moments = list(self.since(WATCHER_LAG))
+        allowed = max(
+            then.spec(group, "rollout").get("maxUnavailable", 1) + len(then.surged(group)) for then in moments
+        )
+        out = [one.name for one in present.members(group) if is_out(one)]
+        require(len(out) < max(allowed, least), "the budget holds", f"{node.name} {what} beside {out}")
+        caps = [then.fleet.spec.get("maxUnavailable", 99) for then in moments]
+        out = [one.name for one in present.nodes.values() if pool(one) in present.groups and is_out(one)]
+        require(len(out) < max(*caps, least), "the fleet's budget holds", f"{node.name} {what} beside {out}")
+
+    # Pods.
+
+    def on_detachment(self, pod):
+        self.writes += 1
+        self.has_evicted.add(marked(self.cluster.nodes.get(pod.spec.node_name) or pod).get("id"))
+
+    def on_removal(self, pod, *, is_eviction):
+        self.writes += 1
+        app, began, name = self.cluster.apps.of(pod), self.world.service.pass_began, pod.spec.node_name
+        self.timeline.tell(f"nodelife evicts {pod.name} from {name}")
+        self.world.moment("eviction")
+        require(is_eviction, "no budget is bypassed", pod.name)
+        self.changes[name, "evict"] += 1
+        was_serving = self.ready_at[app.name].pop(pod.uid, 0) >= began
+        if (node := self.cluster.nodes.get(name)) is None:
+            return
+        operation = marked(node).get("id")
+        is_ours = is_automatic(node) and not self.held(node)
+        if is_ours:
+            require(operation not in self.returned, "drained once", f"{name} was back in service")
+        if is_ours and operation not in self.has_evicted and "actedAt" not in marked(node):
+            self._gates(node, "repair" if truth.is_repair(node) else marked(node)["kind"], "loses its first pod")
+        self.has_evicted.add(operation)
+        if not (was_serving and pod.is_serving) or node.is_silent:
+            return
+        left = sum(at >= began for at in self.ready_at[app.name].values())
+        limit = app.replicas - (1 if app.kind == "StatefulSet" else app.replicas // 2)
+        if app.replicas == 1 and self.past[-1].spec(pool(node), "drain").get("surge") is False:
+            limit = 0
+        is_replaced = pod.is_detached and left >= self._served_when_detached(pod)
+        require(app.budget or left >= limit or is_replaced, "services stay up", f"{app.name} is left with {left}")
+        if is_ours and app.name not in self.ready_before[operation]:
+            self.ready_before[operation][app.name] = min(len(app.serving()), app.replicas) - pod.is_detached
+        self.most_ready[operation][app.name] = len(app.serving()) - 1
+
+    def _served_when_detached(self, pod):
+        return max(1, json.loads(pod.annotations[names.DETACHED]).get("serving", 0))
+
+    def held(self, node):
+        def is_held(then):
+            return node.name in then.nodes and any(
+                key.startswith(names.DRAIN_PREFIX) for key in then.nodes[node.name].annotations
+            )
+
+        return any(map(is_held, self.since()))
+
+    def on_forced_deletion(self, name):
+        self.writes += 1
+        require(name in self.world.machines.ended, "a silent machine is not a stopped one", name)
+
+    # Machines.
+
+    def on_order(self, request, node):
+        """A provider accepts a request that it has not had before."""
+        self.writes += 1
+        group, name, action = request.group, node.name, request.action
+        self.ordered[request.operation, action] += 1
+        require(self.ordered[request.operation, action] == 1, "each machine once", f"{action} {name}")
+        if name not in self.cluster.nodes:
+            return
+        kind = "update" if action == "surge" else marked(node).get("kind", "update")
+        if pool(node) == group:
+            self._gates(node, "repair" if truth.is_repair(node) else kind, f"is handed over for {action}")
+        if action == "surge":
+            return
+        if kind == "terminate":
+            require(node.uid in self.has_announced or node.is_deleting, "only what was asked", f"{name} is terminated")
+        pods = [pod for pod in self.cluster.apps.pods_on(name) if self.cluster.apps.of(pod).kind != "DaemonSet"]
+        is_live = self.throughout(
+            lambda then: name in then.nodes and then.nodes[name].is_ready and then.nodes[name].spec.unschedulable
+        )
+        require(not (is_live and any(pod.is_serving for pod in pods)), "emptied first", name)
+        if kind == "update" and action == "terminate":
+            surge_node = marks(node).get("standIn")
+
+            def is_missing(then):
+                return not any(
+                    one.uid == surge_node and one.is_ready and not one.is_deleting for one in then.nodes.values()
+                )
+
+            require(not self.throughout(is_missing), "the surge node is there", f"{name} is removed")
+        if self.world.local_volumes.get(name):
+            require(
+                action == "update" and self.past[-1].spec(group, "provider").keys() <= {"job"}, "no data is lost", name
+            )

@@ -1,0 +1,89 @@
+"""What was so in the cluster at each moment, read from its objects without any rule of the product."""
+
+import functools
+import json
+import math
+from datetime import timedelta
+from typing import NamedTuple
+
+from lifecycle.model import names
+from tests.simulation.timeline import START
+
+
+@functools.lru_cache(maxsize=256)
+def _parsed(text):
+    return json.loads(text)
+
+
+def marks(node):
+    return _parsed(node.annotations.get(names.MARKS, "{}"))
+
+
+def marked(node):
+    """The operation that the node's marks name, or {}."""
+    return marks(node).get("operation", {})
+
+
+def is_automatic(node):
+    return marked(node).get("kind") in ("update", "terminate", "preserve")
+
+
+def is_in(node, kind):
+    return marked(node).get("kind") == kind and node.spec.unschedulable
+
+
+def pool(node):
+    return node.labels.get("pool")
+
+
+def is_in_service(node):
+    return node.is_ready and not node.spec.unschedulable
+
+
+def is_repair(node):
+    return marked(node).get("kind") == "terminate" and names.TERMINATE not in node.annotations and not node.is_deleting
+
+
+def minor(version):
+    return int(version.split(".")[1])
+
+
+class Moment(NamedTuple):
+    seconds: float
+    nodes: dict
+    groups: dict
+    fleet: object
+
+    def members(self, name):
+        return [node for node in self.nodes.values() if pool(node) == name]
+
+    def spec(self, group, part):
+        return self.groups[group].spec.get(part, {}) if group in self.groups else {}
+
+    def is_paused(self, group):
+        resources = [self.fleet, *([self.groups[group]] if group in self.groups else [])]
+        return any(
+            one.spec.get("paused") or {names.PAUSED, names.ABORTED} & one.annotations.keys() for one in resources
+        )
+
+    def is_invalid(self, group):
+        return any(one.get("timeZone") == "Nowhere" for one in self.spec(group, "rollout").get("windows", ()))
+
+    def is_halted(self, group):
+        return group in self.groups and any(key.startswith(names.HALT_PREFIX) for key in self.groups[group].annotations)
+
+    def is_closed(self, group, seconds):
+        """The simulation's windows are in UTC and within one day."""
+        rollout, now = self.spec(group, "rollout"), START + timedelta(seconds=seconds)
+        is_frozen = any(one["from"] <= now.isoformat() < one["until"] for one in rollout.get("freezes", ()))
+        windows = rollout.get("windows", ())
+        return is_frozen or (bool(windows) and not any(one["start"] <= f"{now:%H:%M}" < one["end"] for one in windows))
+
+    def surged(self, group):
+        """The members for which a surge node is there."""
+        members = self.members(group)
+        return [node for node in members if marks(node).get("standIn") in {other.uid for other in members}]
+
+    def most_unhealthy(self, group, size):
+        amount = self.spec(group, "health").get("maxUnhealthy", "20%")
+        return amount if isinstance(amount, int) else math.ceil(int(amount[:-1]) * size / 100)

@@ -9,9 +9,9 @@ from lifecycle.kube import paths
 from lifecycle.kube.api import APPLY, Api, Json
 from lifecycle.kube.errors import ApiError
 from lifecycle.model import names
-from lifecycle.model.crds import fleet_crd, node_group_crd
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.objects import Condition, Object, Part
+from nodelife.crds import fleet_crd, node_group_crd
 from nodelife.roles import NAMESPACE, SERVICE_ACCOUNT, roles
 
 CRD = "CustomResourceDefinition"

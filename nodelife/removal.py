@@ -9,7 +9,7 @@ from lifecycle.kube.errors import ApiError
 from lifecycle.model import names
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.holds import read_holds
-from lifecycle.model.marks import read_marks
+from lifecycle.model.marks import marks_to_show
 from lifecycle.model.objects import Node, Object
 from lifecycle.model.text import count, some
 from nodelife.cli.release import detached_by_node, release_node
@@ -29,7 +29,7 @@ def removable() -> list[Json]:
 def _business(node: Node) -> str:
     if holds := read_holds(node.annotations):
         return f"{node.name} (held by {some(hold.holder for hold in holds)})"
-    operation = read_marks(node).operation
+    operation = marks_to_show(node).operation
     return f"{node.name} ({operation.kind} under way)" if operation else ""
 
 

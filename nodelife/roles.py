@@ -2,6 +2,7 @@
 
 from lifecycle.kube.api import Json
 from lifecycle.model import names
+from lifecycle.providers.table import PROVIDERS
 
 NAMESPACE = "nodelife"
 SERVICE_ACCOUNT = "nodelife"
@@ -10,7 +11,6 @@ RBAC = "rbac.authorization.k8s.io"
 READ = "get list watch"
 LEASES = "coordination.k8s.io"
 HYPERVISORS = "kvm.cloud.sap"
-MACHINE_GROUPS = ("cluster.x-k8s.io", "machine.sapcloud.io")
 
 
 def _allow(group: str, resources: str, verbs: str, *, name: str = "") -> Json:
@@ -49,15 +49,8 @@ _LEASE = [
     _allow(LEASES, "leases", f"{READ} patch", name=names.LEASE_NAME),
     _allow(LEASES, "leases", "create"),  # RBAC cannot limit a create by name
 ]
-_PROVIDERS = [_allow("", "secrets", "get"), _allow("batch", "jobs", "get create patch delete")]
-_MACHINES = [
-    rule
-    for group in MACHINE_GROUPS
-    for rule in (
-        _allow(group, "machines", "get list patch delete"),
-        _allow(group, "machinesets machinedeployments", "get patch"),
-    )
-]
+_PROVIDERS = [_allow("", "secrets", "get"), *(_allow(*rule) for one in PROVIDERS for rule in one.namespace_rules)]
+_MACHINES = [_allow(*rule) for one in PROVIDERS for rule in one.cluster_rules]
 _HYPERVISORS = [
     _allow(HYPERVISORS, "hypervisors", f"{READ} create patch"),
     _allow(HYPERVISORS, "hypervisors/status", "patch"),

@@ -7,8 +7,8 @@ import msgspec
 
 from lifecycle.kube import paths
 from lifecycle.kube.api import Api, Json
-from lifecycle.model.crds import node_group_crd
 from lifecycle.model.groups import Resource
+from nodelife.crds import node_group_crd
 from nodelife.manifests import path_of
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"

@@ -4,7 +4,7 @@ import random
 import time
 
 from lifecycle.kube.cluster import KubeCluster
-from lifecycle.providers.registry import provider_for
+from lifecycle.providers.table import client_for
 from lifecycle.reconcile.ports import Ports
 from lifecycle.store.database import Store
 from lifecycle.store.state import SqlState
@@ -22,4 +22,4 @@ class Service:
         self.database_id, self.observe_only = database_id, observe_only
         self.state = SqlState(store, publish)
         acting_as = None if observe_only else database_id
-        self.ports = Ports(api, self.state, lambda spec: provider_for(spec, api), SystemClock(), acting_as)
+        self.ports = Ports(api, self.state, lambda provider: client_for(provider, api), SystemClock(), acting_as)

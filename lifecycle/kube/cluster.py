@@ -25,6 +25,7 @@ from lifecycle.model.steps import DetachAnswer, Detachment, Evict, EvictAnswers
 class KubeCluster(Api):
     find_node = nodes.find_node
     control_plane_nodes = nodes.control_plane_nodes
+    server_version = nodes.server_version
     write_node = nodes.write_node
     write_node_status = nodes.write_status
     annotate = nodes.annotate

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+import msgspec
+
 from lifecycle.kube import paths
 from lifecycle.kube.api import STRATEGIC, Api
 from lifecycle.kube.errors import ApiError, UnreachableError
@@ -11,10 +13,10 @@ from lifecycle.model.groups import Group
 from lifecycle.model.marks import read_marks
 from lifecycle.model.objects import Node, Object
 from lifecycle.model.operation import Refused
-from lifecycle.model.policy import JobProvider
 from lifecycle.model.provider import Run
 from lifecycle.model.steps import DetachAnswer, Detachment
 from lifecycle.model.workloads import Leftovers, Pod
+from lifecycle.providers.job import Job, JobSpec
 from lifecycle.rules.replace_first import detach_patch, reattach_patch
 
 
@@ -56,10 +58,12 @@ def leftovers_on(api: Api, node: Node, groups: Iterable[Group], *, since: str = 
     pods = [pod for pod in on_the_node if pod.labels.get(names.JOB_NAME) == name]
     if pods and all(pod.is_finished for pod in pods):
         return Leftovers()
-    providers = (group.spec.provider for group in groups if group.name == mark.group)
-    spec = next((provider.job for provider in providers if provider and provider.job), JobProvider({}))
+    spec = JobSpec({})
+    for provider in (group.provider for group in groups if group.name == mark.group):
+        if provider and provider.name == Job.name:
+            spec = msgspec.convert(provider.spec, JobSpec)
     job = api.find(paths.of(paths.JOBS, name, pods[0].metadata.namespace if pods else spec.namespace), Run)
-    if job is None or job.is_finished or not job.is_for(node):
+    if job is None or (job.is_finished and not job.has_timed_out) or not job.is_for(node):
         return Leftovers()
     return Leftovers(job=job, job_pods=tuple(pod for pod in pods if not pod.is_finished))
 

@@ -28,6 +28,10 @@ def read_node(api: Api, name: str, uid: str) -> Node | None:
     return node if node and node.uid == uid else None
 
 
+def server_version(api: Api) -> str:
+    return str(api.get("/version", Json)["gitVersion"])
+
+
 def cluster_id(api: Api) -> str:
     return api.get(paths.of(paths.NAMESPACES, "kube-system"), Object).uid
 

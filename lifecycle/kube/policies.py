@@ -4,7 +4,8 @@ from lifecycle.kube import paths
 from lifecycle.kube.api import Api
 from lifecycle.kube.errors import ApiError
 from lifecycle.model import names
-from lifecycle.model.groups import Fleet, Group, GroupStatus, Resource, read_fleet, read_group
+from lifecycle.model.groups import Fleet, Group, GroupStatus, Resource, read_fleet
+from lifecycle.providers.table import read_group
 
 
 def fetch_groups(api: Api) -> tuple[Group, ...]:

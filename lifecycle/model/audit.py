@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from lifecycle.model.formats import Versioned
+
 
 class Action(StrEnum):
     # What happens to a node, whoever does it.
@@ -89,7 +91,7 @@ class Transition(Struct, frozen=True, omit_defaults=True):
     dedupe: str | None = None  # for what both a worker and a watcher may see
 
 
-class Intent(Struct, frozen=True, omit_defaults=True):
+class Intent(Versioned, frozen=True):
     """Committed before an outside write. At most one of the three kinds of evidence is set.
 
     With none, looking proves nothing, and a crash leaves the rows marked unconfirmed.

@@ -1,16 +1,18 @@
 """NodeGroups and the Fleet as they stand in the cluster: spec, requests in annotations, and status."""
 
 import zoneinfo
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lifecycle.model import names
-from lifecycle.model.objects import HasConditions, Metadata, Object, Part
+from lifecycle.model.objects import HasConditions, Object, Part
 from lifecycle.model.policy import FleetSpec, GroupSpec, Instant, Start, doc
+from lifecycle.model.provider import Provider
 from lifecycle.model.selector import Selector
 from lifecycle.model.text import digest, duration, moment, slug
 
@@ -74,6 +76,7 @@ class Fleet(Struct, frozen=True):
 class Group(Struct, frozen=True):
     resource: Resource
     spec: GroupSpec
+    provider: Provider | None = None
     roll: Roll | None = None
     problem: str = ""  # while there is one, nothing automatic happens
 
@@ -100,7 +103,7 @@ class Group(Struct, frozen=True):
     def is_rolling(self, fleet: Fleet) -> bool:
         """Whether out-of-date members are to be updated."""
         asked = self.roll is not None or self.spec.rollout.start is Start.AUTOMATIC
-        able = self.spec.provider is not None and not self.problem
+        able = self.provider is not None and not self.problem
         return asked and able and not is_aborted(self, fleet)
 
     @property
@@ -130,16 +133,19 @@ def groups_of(labels: Mapping[str, str], groups: Iterable[Group]) -> list[Group]
     return [group for group in groups if group.selects(labels)]
 
 
-def read_group(resource: Resource) -> Group:
+def parse_group(resource: Resource, read_providers: Callable[[dict[str, Any]], list[Provider]]) -> Group:
     try:
         spec = msgspec.convert(resource.spec, GroupSpec)
+        providers = read_providers(spec.provider) if spec.provider else []
     except msgspec.ValidationError as error:
         return Group(resource, GroupSpec(_selector_alone(resource)), problem=f"Invalid spec: {error}")
+    provider = providers[0] if len(providers) == 1 else None
+    spec = replace(spec, provider={provider.name: provider.spec}) if provider else spec  # without its defaults
     try:
         roll = read_roll(resource.annotations.get(names.ROLL))
     except msgspec.DecodeError:
-        return Group(resource, spec, problem=f"{names.ROLL} is not a time; ask again with `nodelife roll`")
-    return Group(resource, spec, roll, _problem(spec))
+        return Group(resource, spec, provider, problem=f"{names.ROLL} is not a time; ask again with `nodelife roll`")
+    return Group(resource, spec, provider, roll, _problem(spec, provider))
 
 
 def read_fleet(resource: Resource | None) -> Fleet:
@@ -170,17 +176,17 @@ def read_halt(key: str, value: str) -> Halt:
         return Halt(key.removeprefix(names.HALT_PREFIX), value)
 
 
-def _problem(spec: GroupSpec) -> str:
-    rollout, provider = spec.rollout, spec.provider
+def _problem(spec: GroupSpec, provider: Provider | None) -> str:
+    rollout = spec.rollout
     if spec.selector.is_empty:
         return "spec.selector is empty; it must name the group's nodes"
     selectors = [spec.selector, *(s for rule in spec.drain.rules for s in (rule.pod_selector, rule.namespace_selector))]
     if any(one.operator in ("In", "NotIn") and not one.values for s in selectors for one in s.match_expressions):
         return "In and NotIn in a selector need at least one value"
-    if provider and len(provider.chosen) != 1:
+    if spec.provider is not None and provider is None:
         return "spec.provider must name exactly one provider"
-    if provider and rollout.surges and not provider.can_surge:
-        return f"The {provider.chosen[0]} provider cannot surge; set spec.rollout.maxSurge to 0"
+    if provider and rollout.surges and not provider.capabilities.can_surge:
+        return f"The {provider.name} provider cannot surge; set spec.rollout.maxSurge to 0"
     if rollout.max_unavailable == 0 and not rollout.surges:
         return "spec.rollout.maxUnavailable and maxSurge are both 0, so nothing could ever start"
     if any(freeze.until <= freeze.start for freeze in rollout.freezes):
@@ -191,8 +197,3 @@ def _problem(spec: GroupSpec) -> str:
         except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
             return f"Unknown time zone {window.time_zone!r}; use an IANA name such as Europe/Berlin"
     return ""
-
-
-def unapplied(name: str, spec: dict[str, Any]) -> Group:
-    """A group that is only in a file so far."""
-    return read_group(Resource(Metadata(name=name), spec))

@@ -1,18 +1,23 @@
 """What we write on a Node so that it outlives the database: what we owe, and how each request stands."""
 
+import functools
 from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta
+from msgspec.structs import replace
 
 from lifecycle.model import names
-from lifecycle.model.objects import Object, Part
-from lifecycle.model.operation import Before, Kind
+from lifecycle.model.format_1 import upgraded_marks
+from lifecycle.model.formats import VERSION, UnreadableError
+from lifecycle.model.objects import Node, Object, Part
+from lifecycle.model.operation import Before, Kind, Plan, Want
+from lifecycle.model.text import UUID_PATTERN
 
-T = TypeVar("T")
+Uuid = Annotated[str, Meta(pattern=UUID_PATTERN)]
 
 
 class Owned(StrEnum):
@@ -22,18 +27,26 @@ class Owned(StrEnum):
 
 
 class OperationMark(Part, frozen=True):
-    id: Annotated[str, Meta(pattern=r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\Z")]
+    """Enough of an operation to take it up without the database."""
+
+    id: Uuid
     kind: Kind
+    plan: Plan
+    step: str  # the last checkpoint that it has passed
+    action: Want | None = None
     group: str = ""
+    rollout: Uuid | None = None
     reason: str = ""
-    replace: bool = False
+    attempt: int = 0
+    surged_at: datetime | None = None
     # These two are the point of no return, set just before the provider is called.
     acted_at: datetime | None = None
     boot_id: str = ""
     before: Before | None = None
 
 
-class Marks(Part, frozen=True):
+class Marks(Part, frozen=True, tag_field="version", tag=VERSION):
+    uid: str = ""  # of the Node that they were written for, and bind
     owned: tuple[Owned, ...] = ()  # what we set, and so must undo
     shield_was: str | None = None  # another's value of the autoscaler's annotation, to be put back
     hooks: tuple[str, ...] = ()  # hook annotations that we stamped
@@ -69,19 +82,50 @@ class Progress(Part, frozen=True):
     total: int = 0
 
 
-def _read(node: Object, annotation: str, kind: type[T], default: T) -> T:
+NO_MARKS = Marks()
+
+
+@functools.lru_cache(maxsize=512)
+def _decoded(text: str) -> Marks | None:
+    """None for format 1."""
+    stored = msgspec.json.decode(text, type=dict)
+    return msgspec.convert(stored, Marks) if "version" in stored else None
+
+
+def read_marks(node: Node) -> Marks:
+    if (text := node.annotations.get(names.MARKS)) is None:
+        return NO_MARKS
     try:
-        return msgspec.json.decode(node.annotations[annotation], type=kind)
-    except (KeyError, msgspec.DecodeError):  # marks that we cannot read prove nothing ours
-        return default
+        marks = _decoded(text) or msgspec.convert(upgraded_marks(text, node), Marks)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise UnreadableError(
+            f"Cannot read {names.MARKS} of {node.name} ({str(error).replace('`', '')[:200]}), so it is left alone. "
+            f"Upgrade nodelife if a later release wrote that, or run `nodelife release --force {node.name}`"
+        ) from None
+    return marks if marks.uid == node.uid else NO_MARKS  # a restore or a clone has copied them
 
 
-def read_marks(node: Object) -> Marks:
-    return _read(node, names.MARKS, Marks, Marks())
+def marks_to_show(node: Node) -> Marks:
+    """For what only reports. The node itself says that they cannot be read."""
+    try:
+        return read_marks(node)
+    except UnreadableError:
+        return NO_MARKS
+
+
+def with_marks(node: Node, marks: Marks) -> Node:
+    annotations = {key: value for key, value in node.annotations.items() if key != names.MARKS}
+    if (unbound := replace(marks, uid="")) != NO_MARKS:
+        annotations[names.MARKS] = as_annotation(replace(unbound, uid=node.uid)) or ""
+    return replace(node, metadata=replace(node.metadata, annotations=annotations))
 
 
 def read_progress(node: Object) -> dict[str, Progress]:
-    return _read(node, names.PROGRESS, dict[str, Progress], {})
+    """It is only a report, which the next pass writes anew."""
+    try:
+        return msgspec.json.decode(node.annotations.get(names.PROGRESS, "{}"), type=dict[str, Progress])
+    except msgspec.DecodeError:
+        return {}
 
 
 def as_annotation(value: Part | Mapping[str, Progress]) -> str | None:

@@ -1,4 +1,4 @@
-"""An operation: a stored state machine bound to one node UID."""
+"""An operation: a place in a plan, bound to one node UID."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -7,14 +7,39 @@ from enum import StrEnum
 from msgspec import Struct
 
 from lifecycle.model.audit import Actor
+from lifecycle.model.formats import Versioned
+from lifecycle.model.provider import Outcome, Provider, Target
 
 
 class Kind(StrEnum):
     DRAIN = "drain"
     UPDATE = "update"
-    SURGE = "surge"
     TERMINATE = "terminate"
     PRESERVE = "preserve"
+
+
+class Plan(StrEnum):
+    """`rules.operation.plans` has the steps of each."""
+
+    DRAIN = "Drain"
+    QUARANTINE = "Quarantine"
+    UPDATE = "Update"
+    SURGE_REPLACE = "SurgeReplace"
+    REMOVE_SURGED = "RemoveSurged"  # a cancelled operation has added the surge node already
+    REPLACE = "Replace"
+    REMOVE = "Remove"
+    # An operation switches to one of these when things turn out otherwise than its first plan has it.
+    MACHINE_GONE = "MachineGone"
+    NODE_GONE = "NodeGone"
+    TAKEN_OVER = "TakenOver"
+    NO_PROVIDER = "NoProvider"
+    PUT_BACK = "PutBack"
+
+
+class Slot(StrEnum):
+    NONE = "None"
+    AWAITED = "Awaited"
+    HELD = "Held"
 
 
 class Phase(StrEnum):
@@ -88,6 +113,7 @@ class DrainMemory(Stored, frozen=True):
     volumes_deadline: datetime | None = None
     queued_on: tuple[str, ...] = ()  # the budget of each pod that waits for room
     total: int = 0
+    has_taken_pods: bool = False
     costs: tuple[Cost, ...] = ()
     detach_refusals: Mapping[str, Refusal] = {}  # by workload
     awaited_since: Mapping[str, datetime] = {}  # by the UID of a pod that is not Ready, or by a workload that lacks one
@@ -104,69 +130,15 @@ class Before(Stored, frozen=True):
     ready: Mapping[str, int] = {}  # the drain's `ready_before`
 
 
-class Target(Stored, frozen=True):
-    """The machine as it was at the point of no return. Its Node may be gone by the time we need this."""
-
-    name: str
-    uid: str
-    provider_id: str = ""
-    boot_id: str = ""
-    labels: Mapping[str, str] = {}
-    annotations: Mapping[str, str] = {}
-    needs_successor: bool = False  # set only for the check before an update, unless a surge machine stands in
-
-
 class Wait(Stored, frozen=True):
     reason: str
     message: str
     is_stuck: bool = False  # waiting alone will not end it
-
-
-class Operation(Stored, frozen=True):
-    id: str
-    kind: Kind
-    node_name: str
-    node_uid: str
-    group: str
-    actor: Actor
-    started_at: datetime
-    phase: Phase = Phase.STARTING
-    has_slot: bool = False
-    finished_at: datetime | None = None
-    wait: Wait | None = None
-    waiting_since: datetime | None = None
-    drain: DrainMemory = DrainMemory()
-    drain_seconds: float | None = None
-    reported_at: datetime | None = None  # when its progress was last written to the node
-    zone: str = ""
-    is_control_plane: bool = False
-    termination_reason: str = ""
-    causes: tuple[str, ...] = ()  # the kinds of being out of date that an update is to cure
-    replace: bool = False
-    target: Target | None = None
-    before: Before | None = None  # format 1 kept none
-    leaves_load_balancers: bool = False
-    left_load_balancers_at: datetime | None = None
-    skip_cause: str = ""  # why it gave up on its drain and put the node back
-    acted_at: datetime | None = None
-    return_by: datetime | None = None
-    attempt: int = 0  # goes up when a call failed for good, so that a retry is a new request
-    calls: int = 0
-    call_again_at: datetime | None = None
-    provider_message: str = ""
-    machine_is_gone: bool = False
-    is_cleared: bool = False  # nothing is left to do before the Node object may go
-    replacement_uid: str | None = None
-    settled_at: datetime | None = None
-    halt_cause: str = ""
-    halted_in: Phase | None = None
-    halt_is_posted: bool = False
+    is_deliberate: bool = False  # a person, the calendar or a safety check holds the work back
 
     @property
-    def is_back(self) -> bool:
-        """Its node may take pods again. What is left is to see that all is well."""
-        is_unrecovered = self.phase is Phase.HALTED and self.halted_in is Phase.RECOVERING
-        return self.phase in (Phase.SETTLING, Phase.RECOVERING) or is_unrecovered
+    def is_standstill(self) -> bool:
+        return self.is_stuck or self.is_deliberate
 
 
 class Health(StrEnum):
@@ -185,7 +157,76 @@ class Want(StrEnum):
     UPDATE = "update"
 
 
-class Member(Stored, frozen=True):
+class Call(Stored, frozen=True):
+    """One request to the provider, over all its repeats."""
+
+    attempt: int = 0  # each request of an operation has its own, and so its own idempotency key
+    count: int = 0
+    outcome: Outcome | None = None  # stays WORKING through a repeat that gets no answer
+    message: str = ""
+    again_at: datetime | None = None
+    machine_is_gone: bool = False
+
+
+class Operation(Versioned, frozen=True):
+    id: str
+    kind: Kind
+    node_name: str
+    node_uid: str
+    group: str
+    actor: Actor
+    started_at: datetime
+    plan: Plan
+    step: str
+    action: Want | None = None  # None for a person's drain
+    rollout_id: str | None = None
+    slot: Slot = Slot.NONE
+
+    # Where it stands.
+    phase: Phase = Phase.STARTING
+    step_since: datetime | None = None
+    wait: Wait | None = None
+    waiting_since: datetime | None = None
+    halt_cause: str = ""
+    halt_is_posted: bool = False
+    finished_at: datetime | None = None
+
+    # The node as it was at the start.
+    zone: str = ""
+    is_control_plane: bool = False
+    termination_reason: str = ""
+    follows_deletion: bool = False  # nobody asked for the termination; its Node was deleted
+    causes: tuple[str, ...] = ()  # the kinds of being out of date that an update is to cure
+
+    # The drain.
+    drain: DrainMemory = DrainMemory()
+    drain_seconds: float | None = None
+    drained_at: datetime | None = None
+    reported_at: datetime | None = None  # when its progress was last written to the node
+    leaves_load_balancers: bool = False
+    skip_cause: str = ""  # why it gave up on its drain and put the node back
+
+    # The machine.
+    surged_at: datetime | None = None
+    acted_at: datetime | None = None
+    provider: Provider | None = None  # as its group had it then. Its spec may hold a secret, so it goes at the end
+    target: Target | None = None
+    before: Before | None = None  # format 1 kept none
+    call: Call = Call()
+    return_by: datetime | None = None
+    replacement_uid: str | None = None
+
+    @property
+    def owes_a_machine(self) -> bool:
+        """If its machine goes, another must come."""
+        return self.plan in (Plan.UPDATE, Plan.REPLACE, Plan.MACHINE_GONE, Plan.NODE_GONE, Plan.TAKEN_OVER)
+
+    @property
+    def is_adding_a_machine(self) -> bool:
+        return self.plan is Plan.SURGE_REPLACE and self.slot is Slot.NONE
+
+
+class Member(Versioned, frozen=True):
     """What a node's last pass concluded. Its group's pass hands out slots from these."""
 
     groups: tuple[str, ...] = ()

@@ -85,7 +85,9 @@ class DrainPolicy(Spec, frozen=True):
 
 
 class UpToDate(Spec, frozen=True):
-    kubelet_version: Annotated[str | None, doc("The kubelet version that members must report.")] = None
+    kubelet_version: Annotated[
+        str | None, doc("The kubelet version that members must report: v1.34.3, 1.34 or >=1.34.3.")
+    ] = None
     kernel_version: Annotated[str | None, doc("The kernel version that members must report.")] = None
     os_image: Annotated[str | None, doc("The OS image that members must report.")] = None
     labels: Annotated[Mapping[str, str], doc("Labels that members must carry.")] = {}
@@ -159,63 +161,6 @@ class SecretRef(Spec, frozen=True):
     namespace: Annotated[str, doc("Its namespace.")] = "nodelife"
 
 
-class WebhookProvider(Spec, frozen=True):
-    url: Annotated[str, doc("Where requests are posted.", pattern=r"^https?://[^\s]+$", max_length=2048)]
-    secret_ref: Annotated[SecretRef | None, doc("The key that signs each request.")] = None
-    updates: Annotated[Updates | None, doc("What an update does to the machine. Unset: it may do either.")] = None
-
-
-class JobProvider(Spec, frozen=True):
-    template: Annotated[dict[str, Any], doc("A pod template, run once on the node for each update.")]
-    namespace: Annotated[str, doc("Where the Job is created.")] = "nodelife"
-
-
-class ClusterApiProvider(Spec, frozen=True):
-    kubeconfig_secret_ref: Annotated[SecretRef | None, doc("The management cluster, if it is not this one.")] = None
-    namespace: Annotated[str | None, doc("The namespace of the Machines; unset, any.")] = None
-    cluster_name: Annotated[str | None, doc("The Cluster that the Machines belong to; unset, any.")] = None
-
-
-class GardenerProvider(Spec, frozen=True):
-    namespace: Annotated[str, doc("The namespace of the Machines.")]
-    kubeconfig_secret_ref: Annotated[SecretRef | None, doc("The control cluster, if it is not this one.")] = None
-
-
-class AwsProvider(Spec, frozen=True):
-    region: Annotated[str | None, doc("The region; unset, the one that the node is in.")] = None
-
-
-class ProviderSpec(Spec, frozen=True):
-    webhook: Annotated[WebhookProvider | None, doc("Call an HTTP endpoint.")] = None
-    job: Annotated[JobProvider | None, doc("Run a pod on the node. It only updates.")] = None
-    cluster_api: Annotated[ClusterApiProvider | None, doc("Delete the Cluster API Machine.")] = field(
-        default=None, name="clusterAPI"
-    )
-    gardener: Annotated[GardenerProvider | None, doc("Delete the Gardener Machine.")] = None
-    aws: Annotated[AwsProvider | None, doc("Detach and terminate in an Auto Scaling group.")] = None
-
-    @property
-    def chosen(self) -> list[str]:
-        fields = zip(self.__struct_fields__, self.__struct_encode_fields__, strict=True)
-        return [name for attribute, name in fields if getattr(self, attribute) is not None]
-
-    @property
-    def can_terminate(self) -> bool:
-        return self.job is None
-
-    @property
-    def updates_by_replacing(self) -> bool:
-        return self.webhook.updates is Updates.REPLACE if self.webhook else self.job is None
-
-    @property
-    def updates_keep_the_machine(self) -> bool:
-        return self.webhook.updates is Updates.REBOOT if self.webhook else self.job is not None
-
-    @property
-    def can_surge(self) -> bool:
-        return self.webhook is not None or self.aws is not None
-
-
 class GroupSpec(Spec, frozen=True):
     selector: Annotated[Selector, doc("The member nodes. Never empty. A node in two groups is left alone.")]
     paused: Annotated[bool, doc("Stop everything automatic in this group.")] = False
@@ -226,7 +171,7 @@ class GroupSpec(Spec, frozen=True):
     health: Annotated[HealthPolicy, doc("When a member is Failed, and what happens then.")] = HealthPolicy()
     preservation: Annotated[Preservation, doc("Keeping failed members for diagnosis.")] = Preservation()
     drain_on_delete: Annotated[bool, doc("Hold `kubectl delete node` with a finalizer until drained.")] = False
-    provider: Annotated[ProviderSpec | None, doc("What acts on the machines. Exactly one kind.")] = None
+    provider: Annotated[dict[str, Any] | None, doc("What acts on the machines. Exactly one kind.")] = None
 
     @property
     def replacement_timeout(self) -> str:

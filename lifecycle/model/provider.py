@@ -1,11 +1,42 @@
 """What we ask of a provider, and what it can answer."""
 
+from collections.abc import Mapping
+from datetime import timedelta
 from enum import StrEnum
+from typing import Any
 
 from msgspec import Struct
 
 from lifecycle.model.objects import Condition, HasConditions, Node, Object, Part
-from lifecycle.model.operation import Target
+from lifecycle.model.policy import Updates
+
+
+class Capabilities(Struct, frozen=True, omit_defaults=True):
+    """All that a rule may know about a provider."""
+
+    updates: Updates | None = None  # None: it may reboot or replace
+    can_terminate: bool = True
+    can_surge: bool = False
+    can_withdraw: bool = False  # a request that it has yet to carry out is taken back before the uncordon
+    surges_by_detaching: bool = False  # its pool then counts the surge node, and no longer the old one
+
+
+class Provider(Struct, frozen=True):
+    name: str
+    spec: Mapping[str, Any]
+    capabilities: Capabilities
+
+
+class Target(Struct, frozen=True, omit_defaults=True):
+    """The machine as it was at the point of no return. Its Node may be gone by the time we need this."""
+
+    name: str
+    uid: str
+    provider_id: str = ""
+    boot_id: str = ""
+    labels: Mapping[str, str] = {}
+    annotations: Mapping[str, str] = {}
+    needs_successor: bool = False  # set only for the check before an update, unless a surge machine stands in
 
 
 class ProviderAction(StrEnum):
@@ -21,6 +52,7 @@ class ProviderRequest(Struct, frozen=True):
     group: str
     target: Target
     idempotency_key: str  # the same on every repeat
+    timeout: timedelta  # after this, it must not begin
 
 
 class Outcome(StrEnum):
@@ -36,14 +68,14 @@ class Answer(Struct, frozen=True):
     machine_is_gone: bool = False  # with DONE: an update ended the machine, so its Node may be deleted
 
 
-class JobSpec(Part, frozen=True):
+class RunSpec(Part, frozen=True):
     suspend: bool = False
 
 
 class Run(Object, frozen=True):
     """A Job of the `job` provider."""
 
-    spec: JobSpec = JobSpec()
+    spec: RunSpec = RunSpec()
     status: HasConditions = HasConditions()
 
     def reached(self, kind: str) -> Condition | None:
@@ -52,6 +84,11 @@ class Run(Object, frozen=True):
     @property
     def is_finished(self) -> bool:
         return bool(self.reached("Complete") or self.reached("Failed"))
+
+    @property
+    def has_timed_out(self) -> bool:
+        """Its controller has then deleted its pod, so there is no log to keep it for."""
+        return (failure := self.reached("Failed")) is not None and failure.reason == "DeadlineExceeded"
 
     def is_for(self, node: Node) -> bool:
         return any(owner.uid == node.uid for owner in self.metadata.owner_references)

@@ -1,14 +1,14 @@
 """Everything that a decision may know."""
 
-from collections.abc import Mapping
 from datetime import datetime
 
 from msgspec import Struct
 
 from lifecycle.model.controllers import Controller, Workloads
+from lifecycle.model.formats import Versioned
 from lifecycle.model.groups import Fleet, Group, groups_of
 from lifecycle.model.objects import Node
-from lifecycle.model.operation import Member, Operation, Wait
+from lifecycle.model.operation import Member, Operation, Phase, Wait
 from lifecycle.model.view import Crowd, NodeView, Seat
 from lifecycle.model.volumes import LocalVolume
 from lifecycle.model.workloads import Contents, Leftovers, Pod
@@ -24,6 +24,57 @@ class Newcomer(Struct, frozen=True):
 class LoadBalancers(Struct, frozen=True):
     exist: bool = False
     served_only_here: tuple[str, ...] = ()  # Services whose traffic stays on a node, and has no other node to go to
+
+
+class RolloutRecord(Struct, frozen=True):
+    """From a group's first update until only skipped nodes are left, or none."""
+
+    id: str
+    actor: str
+    started_at: datetime
+
+
+class GroupMemory(Versioned, frozen=True):
+    revision: str = ""  # the one that its members were last woken for
+    revised_at: datetime | None = None
+    rollout: RolloutRecord | None = None
+    canary: str = ""  # the id of the update that goes alone, or went
+    has_passed_canary: bool = False
+    has_recounted: bool = False  # the pods of the next in line, since the canary was emptied
+    provider_problem: str = ""
+    provider_checked_at: datetime | None = None
+
+
+class GroupSnapshot(Struct, frozen=True):
+    now: datetime
+    group: Group | None  # None for the nodes in no group
+    fleet: Fleet = Fleet()
+    seats: tuple[Seat, ...] = ()
+    outsiders: tuple[Seat, ...] = ()  # other nodes that are control plane, out of service or in an operation
+    fleet_size: int = 0
+    view_is_fresh: bool = True
+    memory: GroupMemory = GroupMemory()
+    crowds: tuple[Crowd, ...] = ()  # the members that have no seat above
+    groups: tuple[Group, ...] = ()  # all of them
+    server_version: str = ""  # of the API server, if the group asks for a kubelet version
+
+    @property
+    def crowd_size(self) -> int:
+        return sum(crowd.size for crowd in self.crowds)
+
+
+class PastUpdate(Struct, frozen=True):
+    phase: Phase
+    started_at: datetime
+    finished_at: datetime
+    causes: tuple[str, ...]
+
+
+class ControlPlane(Struct, frozen=True):
+    """By node name."""
+
+    present: frozenset[str]
+    scaled_down: frozenset[str]  # of those that this node has known
 
 
 class NodeSnapshot(Struct, frozen=True):
@@ -49,8 +100,9 @@ class NodeSnapshot(Struct, frozen=True):
     leftovers: Leftovers | None = None
     is_confirmed: bool = False  # the node and its pods come from consistent reads
     policies_are_fresh: bool = False  # the groups and the fleet come from the API server, not the watcher's copy
-    control_plane: tuple[Node, ...] = ()  # with fresh policies, for a control-plane node: the others
-    previous_update: Operation | None = None  # with fresh policies
+    safety: GroupSnapshot | None = None  # with fresh policies, and kept for the rest of the pass
+    control_plane: ControlPlane | None = None
+    previous_update: PastUpdate | None = None  # with fresh policies
     is_regrouped: bool = False  # with fresh policies: they put the node in other groups than the watcher's copy does
     provider_problem: str | None = None
     attached_claims: frozenset[str] | None = None
@@ -60,6 +112,7 @@ class NodeSnapshot(Struct, frozen=True):
     # What this pass has already done.
     has_evicted: bool = False
     has_called: bool = False  # the provider
+    has_removed_node: bool = False
     evict_again_at: datetime | None = None
 
     @property
@@ -72,31 +125,9 @@ class NodeSnapshot(Struct, frozen=True):
         matching = self.matching_groups
         return matching[0] if len(matching) == 1 else None
 
+    def group_of(self, operation: Operation) -> Group | None:
+        """The one that began it or, failing that, the one that the node is in."""
+        return self.group_named(operation.group) or self.group
+
     def group_named(self, name: str) -> Group | None:
         return next((group for group in self.groups if group.name == name), None)
-
-
-class GroupMemory(Struct, frozen=True, omit_defaults=True):
-    revision: str = ""  # the one that its members were last woken for
-    revised_at: datetime | None = None
-    trial_since: datetime | None = None  # when the rollout last had to prove itself on one node
-    has_recounted: bool = False  # the pods of the next in line, since that node was emptied
-    provider_problem: str = ""
-    provider_checked_at: datetime | None = None
-
-
-class GroupSnapshot(Struct, frozen=True):
-    now: datetime
-    group: Group | None  # None for the nodes in no group
-    fleet: Fleet = Fleet()
-    seats: tuple[Seat, ...] = ()
-    outsiders: tuple[Seat, ...] = ()  # other nodes that are control plane, out of service or in an operation
-    fleet_size: int = 0
-    view_is_fresh: bool = True
-    memory: GroupMemory = GroupMemory()
-    successes: Mapping[str, int] = {}  # by kind of operation, since the trial began
-    crowds: tuple[Crowd, ...] = ()  # the members that have no seat above
-
-    @property
-    def crowd_size(self) -> int:
-        return sum(crowd.size for crowd in self.crowds)

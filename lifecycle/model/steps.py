@@ -1,4 +1,4 @@
-"""What a decision asks for. Each step is safe to repeat."""
+"""What a decision asks for. Each effect is safe to repeat."""
 
 from datetime import datetime
 from enum import Enum, auto
@@ -10,8 +10,7 @@ from lifecycle.model.controllers import Detached, Workload
 from lifecycle.model.groups import Group, Halt
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import Member, Operation, Refused
-from lifecycle.model.policy import ProviderSpec
-from lifecycle.model.provider import ProviderRequest
+from lifecycle.model.provider import Provider, ProviderRequest
 from lifecycle.model.work import Next
 from lifecycle.model.workloads import Budget, Leftovers, Pod
 
@@ -22,8 +21,8 @@ class Look(Enum):
     AGAIN = auto()  # nothing to read; the stored state moved on
     CONTENTS = auto()
     CONFIRMATION = auto()
-    POLICIES = auto()
-    PROVIDER = auto()
+    POLICIES = auto()  # and all else that the safety checks need
+    CONTROL_PLANE = auto()
     VOLUMES = auto()
     PEERS = auto()
     NEWCOMERS = auto()
@@ -35,6 +34,10 @@ class Look(Enum):
 
 class LookAtWorkloads(Struct, frozen=True):
     names: frozenset[str]
+
+
+class CheckProvider(Struct, frozen=True):
+    needs_successor: bool  # unless a surge node stands in
 
 
 class WriteNode(Struct, frozen=True):
@@ -110,7 +113,7 @@ class Withdraw(Struct, frozen=True):
 
 
 class CallProvider(Struct, frozen=True):
-    provider: ProviderSpec
+    provider: Provider
     request: ProviderRequest
 
 
@@ -123,14 +126,14 @@ class PostHalt(Struct, frozen=True):
     halt: Halt
 
 
-Step = Look | LookAtWorkloads | WriteNode | Evict | Withdraw | CallProvider | RemoveNode | PostHalt
+Effect = Look | LookAtWorkloads | CheckProvider | WriteNode | Evict | Withdraw | CallProvider | RemoveNode | PostHalt
 
 
 class Move(Struct, frozen=True):
     """What an operation does next."""
 
     operation: Operation
-    step: Step | None = None
+    effect: Effect | None = None
     next: Next = Next()
     why: str = ""  # for the audit, if the phase changed
 
@@ -139,7 +142,7 @@ class Decision(Struct, frozen=True):
     member: Member
     operation: Operation | None = None  # to be stored; it may have just ended
     rows: tuple[Transition, ...] = ()
-    step: Step | None = None
+    effect: Effect | None = None
     next: Next = Next()
 
 

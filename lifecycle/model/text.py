@@ -1,5 +1,6 @@
 """Small readers and writers of the text that people type and read."""
 
+import functools
 import hashlib
 import re
 from collections.abc import Iterable
@@ -12,11 +13,13 @@ E = TypeVar("E", bound=StrEnum)
 _NUMBER = r"[0-9]{1,6}(\.[0-9]+)? *"
 # A capital M with no other unit beside it may mean months.
 DURATION_PATTERN = rf"^ *(0|{_NUMBER}([mM][sS]|[sSmhHdDwW])|({_NUMBER}([mM][sS]|[sSmMhHdDwW]) *){{2,}}) *$"
+UUID_PATTERN = r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\Z"
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _LONGEST = timedelta(days=36500)
 _ANNOTATION_NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?")
 
 
+@functools.lru_cache(maxsize=256)
 def duration(text: str) -> timedelta:
     """Read a duration such as 90s, 1h30m or 7d."""
     if not re.match(DURATION_PATTERN, text):

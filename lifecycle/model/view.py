@@ -6,6 +6,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from lifecycle.model import names
+from lifecycle.model.objects import Node
 from lifecycle.model.operation import Member, Operation
 
 Facts = Mapping[str, str]
@@ -44,6 +45,9 @@ class Seat(Struct, frozen=True):
     member: Member = Member()
     auto_preserve: bool | None = None  # its group's verdict, once there is one
     operation: Operation | None = None
+    is_deleting: bool = False
+    kubelet_version: str = ""
+    control_plane_peers: str = ""  # as in its annotation
 
     @property
     def is_gone(self) -> bool:
@@ -56,6 +60,23 @@ class Seat(Struct, frozen=True):
     @property
     def is_control_plane(self) -> bool:
         return names.CONTROL_PLANE in self.labels or (self.operation is not None and self.operation.is_control_plane)
+
+
+def seat_of(node: Node, member: Member, operation: Operation | None = None, auto_preserve: bool | None = None) -> Seat:
+    return Seat(
+        node.uid,
+        node.name,
+        node.labels,
+        node.created_at,
+        node.is_ready,
+        node.spec.unschedulable,
+        member,
+        auto_preserve,
+        operation,
+        node.is_deleting,
+        node.status.node_info.kubelet_version,
+        node.annotations.get(names.CONTROL_PLANE_PEERS, ""),
+    )
 
 
 class Crowd(Struct, frozen=True):

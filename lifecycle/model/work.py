@@ -78,6 +78,7 @@ def owner_of(key: Key) -> str:
 
 
 SLOTS = "slots"  # a node's availability changed, or an operation ended
+CONTROL_PLANE = "control-plane"  # such a node has joined or gone
 POLICIES = "policies"  # a NodeGroup or the Fleet changed
 PERMISSION = "permission"  # this database may have been allowed to act
 

@@ -113,6 +113,8 @@ class ContainerStatus(Part, frozen=True):
 
 class PodStatus(HasConditions, frozen=True):
     phase: str = "Pending"
+    reason: str = ""
+    message: str = ""
     start_time: datetime | None = None
     # Decoded only for the few pods that we ask about.
     container_statuses: Raw = Raw(b"[]")

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from lifecycle.model.errors import NodelifeError
-from lifecycle.model.operation import Target
-from lifecycle.model.policy import AwsProvider
-from lifecycle.model.provider import Answer, Outcome, ProviderAction, ProviderRequest
+from lifecycle.model.policy import Spec, Updates, doc
+from lifecycle.model.provider import Answer, Capabilities, Outcome, ProviderAction, ProviderRequest, Target
+from lifecycle.providers.driver import Driver
 from lifecycle.providers.guard import RefusedError
 
 # kOps's own tag, so that each tool knows what the other has detached.
@@ -89,9 +89,13 @@ def _describe(region: str, instance_id: str) -> Instance | None:
     return instance
 
 
-class Aws:
-    def __init__(self, spec: AwsProvider) -> None:
-        self._spec = spec
+class AwsSpec(Spec, frozen=True):
+    region: Annotated[str | None, doc("The region; unset, the one that the node is in.")] = None
+
+
+class Aws(Driver[AwsSpec]):
+    name, description, spec_type = "aws", "Detach and terminate in an Auto Scaling group.", AwsSpec
+    capabilities = Capabilities(Updates.REPLACE, can_surge=True, surges_by_detaching=True)
 
     def check(self, target: Target | None) -> None:
         with _asking_aws():

@@ -1,20 +1,20 @@
 """Deletes the Cluster API Machine behind a Node."""
 
 import re
+from typing import Annotated
 
 import msgspec
 
 from lifecycle.kube import paths
-from lifecycle.kube.api import Api
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.objects import Object, Part
-from lifecycle.model.operation import Target
-from lifecycle.model.policy import ClusterApiProvider
-from lifecycle.model.provider import Answer, ProviderRequest
+from lifecycle.model.policy import SecretRef, Spec, Updates, doc
+from lifecycle.model.provider import Answer, Capabilities, ProviderRequest, Target
 from lifecycle.model.text import some
 from lifecycle.providers.credentials import cluster_of
+from lifecycle.providers.driver import Driver
 from lifecycle.providers.guard import RefusedError
-from lifecycle.providers.machines import GONE, Machines, refuse_surge
+from lifecycle.providers.machines import GONE, Machines, refuse_surge, rules_for
 
 GROUP = "cluster.x-k8s.io"
 MACHINE = f"{GROUP}/machine"
@@ -51,12 +51,18 @@ class Machine(Object, frozen=True):
     status: MachineStatus = MachineStatus()
 
 
-class ClusterApi:
+class ClusterApiSpec(Spec, frozen=True):
+    kubeconfig_secret_ref: Annotated[SecretRef | None, doc("The management cluster, if it is not this one.")] = None
+    namespace: Annotated[str | None, doc("The namespace of the Machines; unset, any.")] = None
+    cluster_name: Annotated[str | None, doc("The Cluster that the Machines belong to; unset, any.")] = None
+
+
+class ClusterApi(Driver[ClusterApiSpec]):
     """The Node's annotations only say where to look. What the Machine says decides."""
 
-    def __init__(self, spec: ClusterApiProvider, api: Api) -> None:
-        self._spec = spec
-        self._api = api
+    name, description, spec_type = "clusterAPI", "Delete the Cluster API Machine.", ClusterApiSpec
+    capabilities = Capabilities(Updates.REPLACE)
+    cluster_rules = rules_for(GROUP)
 
     def check(self, target: Target | None) -> None:
         machines = self._connect()

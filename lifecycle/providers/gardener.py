@@ -1,20 +1,21 @@
 """Deletes the Gardener Machine behind a Node."""
 
+from typing import Annotated
+
 import msgspec
 
 from lifecycle.kube import paths
-from lifecycle.kube.api import Api
 from lifecycle.kube.errors import ApiError
 from lifecycle.model import names
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.objects import Object, Part
-from lifecycle.model.operation import Target
-from lifecycle.model.policy import GardenerProvider
-from lifecycle.model.provider import Answer, ProviderRequest
+from lifecycle.model.policy import SecretRef, Spec, Updates, doc
+from lifecycle.model.provider import Answer, Capabilities, ProviderRequest, Target
 from lifecycle.model.text import some
 from lifecycle.providers.credentials import cluster_of
+from lifecycle.providers.driver import Driver
 from lifecycle.providers.guard import RefusedError
-from lifecycle.providers.machines import GONE, Machines, refuse_surge
+from lifecycle.providers.machines import GONE, Machines, refuse_surge, rules_for
 
 ROOT = "/apis/machine.sapcloud.io/v1alpha1"
 NODE_LABEL = "node"
@@ -49,12 +50,17 @@ def _is_behind(machine: Machine, target: Target) -> bool:
     return is_named and (ours == theirs or not ours or not theirs)
 
 
-class Gardener:
+class GardenerSpec(Spec, frozen=True):
+    namespace: Annotated[str, doc("The namespace of the Machines.")]
+    kubeconfig_secret_ref: Annotated[SecretRef | None, doc("The control cluster, if it is not this one.")] = None
+
+
+class Gardener(Driver[GardenerSpec]):
     """The Machine is found by its own `node` label, which no kubelet can write. The Node must then agree."""
 
-    def __init__(self, spec: GardenerProvider, api: Api) -> None:
-        self._spec = spec
-        self._api = api
+    name, description, spec_type = "gardener", "Delete the Gardener Machine.", GardenerSpec
+    capabilities = Capabilities(Updates.REPLACE)
+    cluster_rules = rules_for("machine.sapcloud.io")
 
     def check(self, target: Target | None) -> None:
         machines = self._connect()

@@ -1,17 +1,17 @@
-"""Keeps the promises of `Provider` in one place, so that each driver can be plain code that raises."""
+"""Gives every driver a time limit, and turns what it raises into an answer."""
 
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Protocol, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from lifecycle.kube.errors import ApiError
 from lifecycle.model.errors import NodelifeError
-from lifecycle.model.operation import Target
-from lifecycle.model.provider import Answer, Outcome, ProviderRequest
+from lifecycle.model.provider import Answer, Outcome, ProviderRequest, Target
 from lifecycle.model.text import printable
+from lifecycle.providers.driver import Driver
 
 T = TypeVar("T")
 
@@ -23,15 +23,9 @@ class RefusedError(NodelifeError):
     """Asking again would not help. Any other NodelifeError from a driver means that it might."""
 
 
-class Driver(Protocol):
-    def check(self, target: Target | None) -> None: ...
-
-    def call(self, request: ProviderRequest) -> Answer: ...
-
-
 class Guarded:
-    def __init__(self, name: str, driver: Driver) -> None:
-        self._name = name
+    def __init__(self, driver: Driver[Any]) -> None:
+        self._name = driver.name
         self._driver = driver
 
     def check(self, target: Target | None) -> str:

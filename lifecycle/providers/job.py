@@ -1,20 +1,35 @@
 """Updates a node in place by running a pod on it, once."""
 
 import copy
+import math
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Annotated, Any
 
 from lifecycle.kube import paths
-from lifecycle.kube.api import Api, Json
+from lifecycle.kube.api import Json
+from lifecycle.kube.errors import ApiError
 from lifecycle.model import names
 from lifecycle.model.objects import Node, Object
-from lifecycle.model.operation import Target
-from lifecycle.model.policy import JobProvider
-from lifecycle.model.provider import Answer, Outcome, ProviderAction, ProviderRequest, Run
+from lifecycle.model.policy import Spec, Updates, doc
+from lifecycle.model.provider import Answer, Capabilities, Outcome, ProviderAction, ProviderRequest, Run, Target
 from lifecycle.model.text import digest
+from lifecycle.model.workloads import Pod
+from lifecycle.providers.driver import Driver
 from lifecycle.providers.guard import RefusedError
 
 KEEP_SECONDS = 86400
 # How a container ends when the machine goes down under it: SIGHUP, SIGKILL, SIGTERM, or the runtime lost track of it.
 KILLED = [129, 137, 143, 255]
+# Why a pod fails when its node shuts down. With any other reason, the kubelet rejected it or ended it.
+_SHUTDOWN_REASONS = ("", "Terminated", "NodeShutdown", "Shutdown", "NodeLost")
+_CANNOT_START = (
+    "ImagePullBackOff",
+    "ErrImageNeverPull",
+    "InvalidImageName",
+    "CreateContainerConfigError",
+    "CreateContainerError",
+)
 
 
 def job_name(request: ProviderRequest) -> str:
@@ -60,6 +75,7 @@ def job_for(template: Json, request: ProviderRequest) -> Json:
         },
         "spec": {
             "suspend": True,
+            "activeDeadlineSeconds": max(1, math.ceil(request.timeout.total_seconds())),
             "backoffLimit": 0,
             "podFailurePolicy": {"rules": failures},
             "ttlSecondsAfterFinished": KEEP_SECONDS,
@@ -68,9 +84,24 @@ def job_for(template: Json, request: ProviderRequest) -> Json:
     }
 
 
-def answer_for(run: Run) -> Answer:
+def failure_of(pod: Pod) -> str:
+    """What went wrong that no reboot explains, or the empty string."""
+    if pod.status.phase == "Failed" and pod.status.reason not in _SHUTDOWN_REASONS:
+        return f"{pod.status.reason}: {pod.status.message}"
+    for container in (*pod.status.init_containers, *pod.status.containers):
+        waiting, ended = container.state.waiting, container.state.terminated
+        if waiting and waiting.reason in _CANNOT_START:
+            return f"{waiting.reason}: {waiting.message}"
+        if ended and ended.reason == "OOMKilled":
+            return f"container {container.name} was OOMKilled"
+    return ""
+
+
+def answer_for(run: Run, pods: Sequence[Pod] = ()) -> Answer:
     if run.reached("Complete"):
         return Answer(Outcome.DONE, f"Job {run.key} completed")
+    if cause := next(filter(None, map(failure_of, pods)), ""):
+        return Answer(Outcome.FAILED, f"the pod of Job {run.key} failed ({cause[:300]})")
     if not (failure := run.reached("Failed")):
         return Answer(Outcome.WORKING, f"Job {run.key} has not finished")
     if failure.reason == "BackoffLimitExceeded":  # only a new boot, or the lack of one, tells whether it worked
@@ -78,29 +109,60 @@ def answer_for(run: Run) -> Answer:
     return Answer(Outcome.FAILED, f"Job {run.key} failed: {failure.message or failure.reason}")
 
 
-class Job:
+class JobSpec(Spec, frozen=True):
+    template: Annotated[dict[str, Any], doc("A pod template, run once on the node for each update.")]
+    namespace: Annotated[str, doc("Where the Job is created.")] = "nodelife"
+
+
+class Job(Driver[JobSpec]):
     """The Job is created suspended, named on the Node, and only then let go.
 
     So a Job that is missing has run if the Node names it, and has not otherwise, whoever cleaned it up.
     """
 
-    def __init__(self, spec: JobProvider, api: Api) -> None:
-        self._spec = spec
-        self._api = api
-        self._jobs = paths.within(paths.JOBS, spec.namespace)
+    name, description, spec_type = "job", "Run a pod on the node. It only updates.", JobSpec
+    capabilities = Capabilities(Updates.REBOOT, can_terminate=False, can_withdraw=True)
+    namespace_rules = (("batch", "jobs", "get create patch delete"), ("", "pods", "create"))  # the last for a dry run
+
+    @property
+    def _jobs(self) -> str:
+        return paths.within(paths.JOBS, self._spec.namespace)
 
     def check(self, target: Target | None) -> None:
         _check_template(self._spec.template)
         if self._api.find(paths.of(paths.NAMESPACES, self._spec.namespace), Object) is None:
             raise RefusedError(f"the namespace {self._spec.namespace} does not exist")
         self._find("update")  # any name will do to learn whether we may use Jobs there
+        if target:
+            self._try_out(target)
+
+    def _try_out(self, target: Target) -> None:
+        """Admission judges a Job's pod only when that is created, which would be after the drain."""
+        request = ProviderRequest(ProviderAction.UPDATE, True, "", "", target, "", timedelta())
+        pod = _pod(self._spec.template, request)
+        pod["metadata"] |= {"name": job_name(request)}
+        try:
+            self._api.call("POST", paths.within(paths.PODS, self._spec.namespace), query={"dryRun": "All"}, body=pod)
+        except ApiError as error:
+            raise RefusedError(f"the API server would refuse the Job's pod: {error.message}") from None
+
+    def _how_it_stands(self, run: Run, request: ProviderRequest) -> Answer:
+        query = {
+            "fieldSelector": f"spec.nodeName={request.target.name}",
+            "labelSelector": f"{names.JOB_NAME}={run.name}",
+        }
+        answer = answer_for(run, self._api.items(paths.within(paths.PODS, self._spec.namespace), Pod, query))
+        if answer.outcome is Outcome.FAILED and not run.is_finished:  # or it could still start, long after the halt
+            ended = {"metadata": {"uid": run.uid}, "spec": {"activeDeadlineSeconds": 1}}
+            self._api.patch(paths.of(self._jobs, run.name), ended, Run)
+        return answer
 
     def call(self, request: ProviderRequest) -> Answer:
         if request.action is not ProviderAction.UPDATE:
             raise RefusedError(f"this provider only updates; it cannot {request.action}")
         run = self._find(name := job_name(request))
         if run and not run.spec.suspend:
-            return answer_for(run)
+            return self._how_it_stands(run, request)
         node = self._api.find(paths.of(paths.NODES, request.target.name), Node)
         if node is None or node.uid != request.target.uid:
             raise RefusedError(f"Node {request.target.name} is gone")

@@ -7,6 +7,7 @@ from lifecycle.kube.api import Api
 from lifecycle.model import names
 from lifecycle.model.objects import Object, Part
 from lifecycle.model.provider import Answer, Outcome, ProviderAction, ProviderRequest
+from lifecycle.providers.driver import Rule
 from lifecycle.providers.guard import RefusedError
 
 # The UIDs of the last Machines that a pool was shrunk for. It is written with the new size, so none counts twice.
@@ -28,6 +29,10 @@ class Pool(Object, frozen=True):
     @property
     def shrunk_for(self) -> list[str]:
         return self.annotations.get(SHRUNK_FOR, "").split()
+
+
+def rules_for(api_group: str) -> tuple[Rule, ...]:
+    return (api_group, "machines", "get list patch delete"), (api_group, "machinesets machinedeployments", "get patch")
 
 
 def refuse_surge(request: ProviderRequest) -> None:

@@ -3,19 +3,20 @@
 import hashlib
 import hmac
 import time
+from typing import Annotated
 from urllib.parse import unquote
 
 import msgspec
 import urllib3
+from msgspec.structs import replace
 from urllib3.exceptions import HTTPError, LocationParseError, NewConnectionError, SSLError
 from urllib3.util import Url
 
-from lifecycle.kube.api import Api
 from lifecycle.model.errors import NodelifeError
-from lifecycle.model.operation import Target
-from lifecycle.model.policy import WebhookProvider
-from lifecycle.model.provider import Answer, Outcome, ProviderRequest
+from lifecycle.model.policy import SecretRef, Spec, Updates, doc
+from lifecycle.model.provider import Answer, Capabilities, Outcome, ProviderRequest, Target
 from lifecycle.providers.credentials import read_secret
+from lifecycle.providers.driver import Driver
 from lifecycle.providers.guard import RefusedError
 
 TIMEOUT = urllib3.Timeout(connect=3, total=9)
@@ -65,12 +66,21 @@ def _cause(error: Exception) -> str:
     return "it timed out" if isinstance(error, urllib3.exceptions.TimeoutError) else "the connection broke"
 
 
-class Webhook:
+class WebhookSpec(Spec, frozen=True):
+    url: Annotated[str, doc("Where requests are posted.", pattern=r"^https?://[^\s]+$", max_length=2048)]
+    secret_ref: Annotated[SecretRef | None, doc("The key that signs each request.")] = None
+    updates: Annotated[Updates | None, doc("What an update does to the machine. Unset: it may do either.")] = None
+
+
+class Webhook(Driver[WebhookSpec]):
     """Messages name only the host. The rest of the URL may be a secret, and an answer's body may echo it."""
 
-    def __init__(self, spec: WebhookProvider, api: Api) -> None:
-        self._spec = spec
-        self._api = api
+    name, description, spec_type = "webhook", "Call an HTTP endpoint.", WebhookSpec
+    capabilities = Capabilities(can_surge=True)
+
+    @classmethod
+    def capabilities_of(cls, spec: WebhookSpec) -> Capabilities:
+        return replace(cls.capabilities, updates=spec.updates)
 
     def check(self, target: Target | None) -> None:
         self._url()

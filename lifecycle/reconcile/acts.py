@@ -15,8 +15,9 @@ from lifecycle.model.steps import CallProvider, PostHalt, WriteNode
 from lifecycle.reconcile.journal import Journal
 from lifecycle.reconcile.looks import reread
 from lifecycle.reconcile.passes import Pass
-from lifecycle.rules import emptying, facts, machine, phases
+from lifecycle.rules import facts, phases
 from lifecycle.rules.evictions import pod_row
+from lifecycle.rules.providers import answered
 
 _MOVED_ON = (404, 409)  # the object has changed or gone since we read it
 
@@ -53,25 +54,25 @@ def _row(journal: Journal, action: Action, state: str, **detail: str) -> Transit
 def call_provider(this: Pass, journal: Journal, snapshot: NodeSnapshot, step: CallProvider) -> NodeSnapshot:
     """Repeats of one request share one row. How it ended is told by the operation's phases."""
     request, operation = step.request, journal.current
-    row = _row(journal, Action.PROVIDER, request.action, provider=step.provider.chosen[0])
+    row = _row(journal, Action.PROVIDER, request.action, provider=step.provider.name)
     row = replace(row, detail={**row.detail, "action": request.action}, dedupe=f"provider:{request.idempotency_key}")
-    declared = journal.declare(*([] if operation.calls else [Intent((row,))]))
+    declared = journal.declare(*([] if operation.call.count else [Intent((row,))]))
     answer = this.provider_for(step.provider).call(request)
-    move = machine.answered(operation, answer, this.now(), this.clock.jitter())
-    answered = Intent((replace(row, detail={**row.detail, "answer": answer.outcome}),))
-    this.settle([Declared(one.id, answered) for one in declared], [])
-    journal.note(move.operation, phases.rows_for(operation, move.operation, move.why))
+    call = answered(operation.call, answer, this.now(), this.clock.jitter())
+    with_answer = Intent((replace(row, detail={**row.detail, "answer": answer.outcome}),))
+    this.settle([Declared(one.id, with_answer) for one in declared], [])
+    journal.note(replace(operation, call=call))
     journal.save()
     return replace(reread(this, journal, snapshot), has_called=True, contents=None, workloads={})
 
 
 def remove_node(this: Pass, journal: Journal, snapshot: NodeSnapshot) -> NodeSnapshot:
     """The machine is confirmed gone, so nothing else will ever finish its pods or detach its volumes."""
-    operation = journal.current
+    operation, boot_id = journal.current, _node(snapshot).boot_id
     pods = this.cluster.pods_on(snapshot.name, since=None)
     attachments = this.cluster.attachments_on(snapshot.name)
     snapshot = reread(this, journal, snapshot)  # after the lists, so that they cannot be a successor's
-    if (node := snapshot.node) is None or emptying.has_rebooted(node, operation):
+    if (node := snapshot.node) is None or node.boot_id != boot_id:
         return snapshot
     for pod in pods:
         row = phases.row_of(operation, pod_row(pod, node.uid, Action.DELETE_POD, operation.actor))
@@ -80,7 +81,7 @@ def remove_node(this: Pass, journal: Journal, snapshot: NodeSnapshot) -> NodeSna
         row = _row(journal, Action.DELETE_ATTACHMENT, "Deleted", attachment=one.name)
         _delete(this, journal, Intent((row,), paths.of(paths.ATTACHMENTS, one.name), one.uid, removes=True))
     if node.is_deleting or _delete(this, journal, _deletion(journal, node), version=node.metadata.resource_version):
-        journal.note(replace(operation, is_cleared=True))
+        snapshot = replace(snapshot, has_removed_node=True)
     return reread(this, journal, snapshot)
 
 

@@ -10,14 +10,16 @@ from lifecycle.kube.errors import ApiError
 from lifecycle.model import names, work
 from lifecycle.model.groups import Group
 from lifecycle.model.marks import as_annotation
-from lifecycle.model.operation import Operation, Phase
-from lifecycle.model.snapshot import GroupMemory, GroupSnapshot
+from lifecycle.model.operation import Operation
+from lifecycle.model.snapshot import GroupMemory, GroupSnapshot, RolloutRecord
 from lifecycle.model.view import Seat
 from lifecycle.model.work import Wakes
+from lifecycle.reconcile.census import observe_group, server_version_for
 from lifecycle.reconcile.passes import Pass
 from lifecycle.reconcile.ports import Records
 from lifecycle.rules import phases
-from lifecycle.rules.group import PROVIDER_RECHECK, GroupDecision, decide, is_seated, remembered
+from lifecycle.rules.group import PROVIDER_RECHECK, GroupDecision, decide, remembered
+from lifecycle.rules.operation.cancel import cancel
 
 
 def reconcile_group(this: Pass) -> work.Next:
@@ -28,10 +30,15 @@ def reconcile_group(this: Pass) -> work.Next:
     with this.state.statements() as tx:
         stored = tx.group_memory(name)
     memory = _with_provider_checked(this, group, remembered(stored, group, this.situation.fleet, this.now()))
+    server_version = server_version_for(this, group)
     with this.commit() as (tx, wakes):
         tx.lock_slots()
-        snapshot = _observe(this, tx, group, memory)
-        decision = decide(snapshot)
+        snapshot = observe_group(this, tx, group, this.situation.groups, this.situation.fleet, memory)
+        # After the nodes, so that a canary that has just left them is seen to have succeeded.
+        if memory.canary and not memory.has_passed_canary:
+            memory = replace(memory, has_passed_canary=tx.has_succeeded(memory.canary))
+        decision = decide(replace(snapshot, memory=memory, server_version=server_version))
+        _store_rollout(tx, name, stored.rollout, decision.memory.rollout)
         _store(tx, wakes, snapshot, decision)
         if decision.memory != stored:
             tx.save_group_memory(name, decision.memory)
@@ -59,6 +66,7 @@ def _dissolve(this: Pass) -> work.Next:
     with this.commit() as (tx, wakes):
         seats, _ = tx.seats_and_crowds(None)
         busy = [seat for seat in seats if seat.operation and seat.operation.group == name]
+        _store_rollout(tx, name, tx.group_memory(name).rollout, None)
         tx.save_group_memory(name, None)
         _wake_members(tx, wakes, name, busy)
     return work.Next()
@@ -67,30 +75,17 @@ def _dissolve(this: Pass) -> work.Next:
 def _with_provider_checked(this: Pass, group: Group | None, memory: GroupMemory) -> GroupMemory:
     checked_at = memory.provider_checked_at
     is_due = checked_at is None or (memory.provider_problem and checked_at + PROVIDER_RECHECK <= this.now())
-    if group is None or group.problem or group.spec.provider is None or not is_due:
+    if group is None or group.problem or group.provider is None or not is_due:
         return memory
-    problem = this.provider_for(group.spec.provider).check(None)
+    problem = this.provider_for(group.provider).check(None)
     return replace(memory, provider_problem=problem, provider_checked_at=this.now())
 
 
-def _observe(this: Pass, tx: Records, group: Group | None, memory: GroupMemory) -> GroupSnapshot:
-    situation = this.situation
-    seated: dict[bool, list[Seat]] = {True: [], False: []}
-    seats, crowds = tx.seats_and_crowds(group, memory.revision)
-    for seat in seats:
-        seated[is_seated(seat, group, situation.groups)].append(seat)
-    return GroupSnapshot(
-        this.now(),
-        group,
-        situation.fleet,
-        tuple(seated[True]),
-        tuple(seated[False]),
-        fleet_size=0 if situation.fleet.spec.max_unavailable is None else tx.fleet_size(),
-        view_is_fresh=situation.seeing_since is not None,
-        memory=memory,
-        successes=tx.successes_since(this.key.name, memory.trial_since) if memory.trial_since else {},
-        crowds=tuple(crowds),
-    )
+def _store_rollout(tx: Records, group: str, before: RolloutRecord | None, after: RolloutRecord | None) -> None:
+    if before and before != after:
+        tx.end_rollout(before)
+    if after and after != before:
+        tx.begin_rollout(group, after)
 
 
 def _store(tx: Records, wakes: Wakes, snapshot: GroupSnapshot, decision: GroupDecision) -> None:
@@ -102,14 +97,16 @@ def _store(tx: Records, wakes: Wakes, snapshot: GroupSnapshot, decision: GroupDe
         tx.save_operation(operation)
         tx.record(phases.rows_for(None, operation))
         wakes.add(_key(seat))
+    for operation in decision.schedule.granted:
+        tx.grant_slot(operation.id)
+        wakes.add(_key(seats[operation.node_uid]))
     tx.save_verdicts(decision.schedule.auto_preserve)
     wakes.add_all(_key(seats[uid]) for uid in decision.schedule.auto_preserve)
     wakes.add_all(map(_key, decision.recount), urgent=False)
 
 
 def _supersede(tx: Records, operation: Operation, now: datetime) -> None:
-    phase = Phase.SUCCEEDED if operation.phase is Phase.DRAINED else Phase.CANCELLED
-    move = phases.enter(operation, phase, now, "its termination takes over")
+    move = cancel(operation, now, "its termination takes over")
     tx.save_operation(move.operation)
     tx.record(phases.rows_for(operation, move.operation, move.why))
 

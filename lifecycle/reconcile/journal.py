@@ -8,11 +8,10 @@ from msgspec.structs import replace
 
 from lifecycle.model import work
 from lifecycle.model.audit import Declared, Intent, Transition
-from lifecycle.model.operation import Member, Operation, Phase
+from lifecycle.model.operation import Health, Member, Operation, Phase, Slot, Want
 from lifecycle.model.work import Wakes
 from lifecycle.reconcile.passes import Pass
 from lifecycle.reconcile.ports import Records
-from lifecycle.rules.gates import is_standstill
 
 log = structlog.get_logger()
 
@@ -25,8 +24,28 @@ def _as_reported(operation: Operation | None) -> object:
     """The parts of an operation that its group's decisions and status depend on."""
     if operation is None:
         return None
-    wait = operation.wait if is_standstill(operation.wait) else None
-    return operation.id, operation.phase is Phase.HALTED, operation.acted_at, operation.replacement_uid, wait
+    wait = operation.wait if operation.wait and operation.wait.is_standstill else None
+    return (
+        operation.id,
+        operation.phase is Phase.HALTED,
+        operation.acted_at,
+        operation.replacement_uid,
+        operation.slot,
+        wait,
+    )
+
+
+def _as_safety_checks_see(member: Member, operation: Operation | None) -> object:
+    """The parts that may end another operation's wait, or make it give way."""
+    is_down = member.health in (Health.UNKNOWN, Health.FAILED)
+    is_in_line = member.want if member.want is not Want.UPDATE or member.stand_in else None
+    return (
+        is_down,
+        member.is_preserved,
+        is_in_line,
+        member.stand_in,
+        operation is not None and operation.slot is Slot.AWAITED,
+    )
 
 
 class Journal:
@@ -82,13 +101,18 @@ class Journal:
         before, after = self._stored_operation, self.operation
         members = (self._stored_member, self.member)
         groups = {name for member in members for name in member.groups or ([""] if member.want else [])}
-        frees_slot = bool(self._ended or (before and after and before.has_slot and not after.has_slot))
+        frees_slot = bool(
+            self._ended or (before and after and before.slot is Slot.HELD and after.slot is not Slot.HELD)
+        )
+        awaits_slot = after is not None and after.slot is Slot.AWAITED
         is_news = _as_its_group_sees(members[0]) != _as_its_group_sees(members[1])
         if frees_slot or is_news or _as_reported(before) != _as_reported(after):
             groups |= {operation.group for operation in (*self._ended, after) if operation and operation.group}
             for name in groups:
-                wakes.add(work.group_key(name), urgent=frees_slot or (is_news and self._this.claim.is_urgent))
-        if frees_slot:
+                wakes.add(
+                    work.group_key(name), urgent=frees_slot or awaits_slot or (is_news and self._this.claim.is_urgent)
+                )
+        if frees_slot or _as_safety_checks_see(members[0], before) != _as_safety_checks_see(members[1], after):
             wakes.topics.add(work.SLOTS)
         given_up = set(before.drain.queued_on if before else ()) - set(after.drain.queued_on if after else ())
         wakes.topics.update(map(work.budget, given_up))

@@ -4,24 +4,25 @@ from msgspec.structs import replace
 
 from lifecycle.model import work
 from lifecycle.model.holds import read_holds
-from lifecycle.model.marks import read_marks
+from lifecycle.model.marks import marks_to_show, read_marks
 from lifecycle.model.objects import Node
-from lifecycle.model.operation import Operation, Want
+from lifecycle.model.operation import Operation
 from lifecycle.model.policy import DrainPolicy
-from lifecycle.model.snapshot import Newcomer, NodeSnapshot
-from lifecycle.model.steps import Look
+from lifecycle.model.snapshot import ControlPlane, Newcomer, NodeSnapshot
+from lifecycle.model.steps import CheckProvider, Look
 from lifecycle.model.workloads import Contents
+from lifecycle.reconcile.census import observe_for_operation
 from lifecycle.reconcile.journal import Journal
 from lifecycle.reconcile.passes import Pass
-from lifecycle.rules.emptying import target_of
-from lifecycle.rules.standing import standing_of
+from lifecycle.rules.control_plane import peers_of
+from lifecycle.rules.providers import target_of
 
 MOST_NEWCOMERS = 20
 
 
 def with_node(this: Pass, journal: Journal, snapshot: NodeSnapshot, node: Node | None) -> NodeSnapshot:
     """The snapshot with a Node that was just read."""
-    mark = read_marks(node).operation if node else None
+    mark = marks_to_show(node).operation if node else None
     is_known = mark is None or mark.id in journal.operation_ids
     if mark and not is_known:
         with this.state.statements() as tx:
@@ -46,8 +47,13 @@ def look(this: Pass, journal: Journal, snapshot: NodeSnapshot, what: Look) -> No
             return replace(snapshot, contents=found, workloads={}, is_confirmed=True, attached_claims=None)
         case Look.POLICIES:
             return _with_fresh_policies(this, snapshot)
-        case Look.PROVIDER:
-            return replace(snapshot, provider_problem=_provider_problem(this, snapshot))
+        case Look.CONTROL_PLANE:
+            with this.state.statements() as tx:
+                present = tx.control_plane_names()
+                gone = peers_of(snapshot.node) - present if snapshot.node else set()
+                return replace(
+                    snapshot, control_plane=ControlPlane(present, tx.scaled_down(gone) if gone else frozenset())
+                )
         case Look.VOLUMES:
             claims, since = journal.current.drain.claims, this.situation.position(work.ATTACHMENTS)
             return replace(snapshot, attached_claims=this.cluster.attached_claims(snapshot.name, claims, since=since))
@@ -87,15 +93,16 @@ def with_workloads(this: Pass, snapshot: NodeSnapshot, wanted: frozenset[str]) -
     return replace(snapshot, workloads={**snapshot.workloads, **found})
 
 
-def _provider_problem(this: Pass, snapshot: NodeSnapshot) -> str:
-    node, spec = snapshot.node, snapshot.group.spec.provider if snapshot.group else None
-    if node is None or spec is None:
-        return ""
-    needs_successor = standing_of(snapshot, node).member.want is Want.UPDATE
+def with_provider_checked(this: Pass, snapshot: NodeSnapshot, check: CheckProvider) -> NodeSnapshot:
+    node, group = snapshot.node, snapshot.group
+    if node is None or group is None or group.provider is None:
+        return replace(snapshot, provider_problem="")
+    needs_successor = check.needs_successor
     if needs_successor and (stand_in := read_marks(node).stand_in):
         with this.state.statements() as tx:
             needs_successor = not tx.views_by_uid([stand_in])
-    return this.provider_for(spec).check(replace(target_of(node, node.boot_id), needs_successor=needs_successor))
+    target = replace(target_of(node, node.boot_id), needs_successor=needs_successor)
+    return replace(snapshot, provider_problem=this.provider_for(group.provider).check(target))
 
 
 def _contents(this: Pass, snapshot: NodeSnapshot, *, since: str | None) -> Contents:
@@ -109,33 +116,30 @@ def _contents(this: Pass, snapshot: NodeSnapshot, *, since: str | None) -> Conte
 
 
 def _with_fresh_policies(this: Pass, snapshot: NodeSnapshot) -> NodeSnapshot:
-    others: list[Node] = []
-    if snapshot.node and snapshot.node.is_control_plane:
-        others = this.cluster.control_plane_nodes()
     with this.state.statements() as tx:
         previous = tx.previous_update(snapshot.name, snapshot.uid)
     fresh = replace(
         snapshot,
         groups=this.cluster.fetch_groups(),
         fleet=this.cluster.fetch_fleet(),
-        control_plane=tuple(other for other in others if other.uid != snapshot.uid),
         previous_update=previous,
         policies_are_fresh=True,
     )
     copied = replace(snapshot, groups=this.situation.groups)
     is_regrouped = {one.name for one in fresh.matching_groups} != {one.name for one in copied.matching_groups}
-    return replace(fresh, is_regrouped=is_regrouped)
+    safety = observe_for_operation(this, fresh, snapshot.operation) if snapshot.operation else None
+    return replace(fresh, is_regrouped=is_regrouped, safety=safety)
 
 
 def _newcomers(this: Pass, snapshot: NodeSnapshot, operation: Operation) -> tuple[Newcomer, ...]:
-    group = snapshot.group_named(operation.group)
-    if group is None or operation.acted_at is None:
+    group, since = snapshot.group_of(operation), operation.surged_at or operation.acted_at
+    if group is None or since is None:
         return ()
     with this.state.statements() as tx:
         if operation.replacement_uid:
             found = list(tx.views_by_uid([operation.replacement_uid]).values())
         else:
-            joined = tx.newcomers(group.spec.selector.match_labels, operation.acted_at)
+            joined = tx.newcomers(group.spec.selector.match_labels, since)
             found = [one for one in joined if one.is_ready and one.uid != snapshot.uid and group.selects(one.labels)]
     found.sort(key=lambda one: (one.created_at, one.name))
     nodes = (this.read_node(one.name, one.uid) for one in found[:MOST_NEWCOMERS])

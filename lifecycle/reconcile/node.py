@@ -6,12 +6,13 @@ from lifecycle.model import work
 from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.steps import (
     CallProvider,
+    CheckProvider,
+    Effect,
     Evict,
     Look,
     LookAtWorkloads,
     PostHalt,
     RemoveNode,
-    Step,
     Withdraw,
     WriteNode,
 )
@@ -21,7 +22,7 @@ from lifecycle.reconcile.journal import Journal
 from lifecycle.reconcile.passes import Pass
 from lifecycle.rules.node import decide
 
-MOST_STEPS = 60  # far more than any pass needs, unless another writer keeps undoing ours
+MOST_STEPS = 100  # far more than any pass needs, unless another writer keeps undoing ours
 
 
 def reconcile_node(this: Pass) -> work.Next:
@@ -42,19 +43,21 @@ def reconcile_node(this: Pass) -> work.Next:
         snapshot = replace(snapshot, now=this.now(), member=journal.member, operation=journal.operation)
         decision = decide(snapshot)
         journal.note(decision.operation, decision.rows, decision.member)
-        if decision.step is None:
+        if decision.effect is None:
             journal.save()
             return decision.next
-        snapshot = _take(this, journal, snapshot, decision.step)
+        snapshot = _take(this, journal, snapshot, decision.effect)
     journal.save()
     raise RuntimeError(f"the node did not settle in {MOST_STEPS} steps; is another controller undoing our changes?")
 
 
-def _take(this: Pass, journal: Journal, snapshot: NodeSnapshot, step: Step) -> NodeSnapshot:
+def _take(this: Pass, journal: Journal, snapshot: NodeSnapshot, step: Effect) -> NodeSnapshot:
     if isinstance(step, Look):
         return guests.after_look(this, looks.look(this, journal, snapshot, step), step)
     if isinstance(step, LookAtWorkloads):
         return looks.with_workloads(this, snapshot, step.names)
+    if isinstance(step, CheckProvider):
+        return looks.with_provider_checked(this, snapshot, step)
     # A write takes time, so what must be checked at the last moment is checked again after it.
     snapshot = replace(snapshot, policies_are_fresh=False)
     match step:

@@ -49,4 +49,4 @@ def reconcile_detached_pods(this: Pass) -> work.Next:
         return work.Next()  # Kubernetes deletes the pods of a Node that has gone
     if not ((marks := read_marks(node)).cordoned and marks.operation):
         withdraw(this, node, Withdraw(Leftovers(tuple(pods)), rule("leftovers", "no drain is under way on its node")))
-    return work.Next(is_waiting=True)
+    return work.Next(topics=frozenset({work.node(node.name)}), is_waiting=True)

@@ -10,6 +10,8 @@ from lifecycle.model.marks import DrainState, Progress, as_annotation
 from lifecycle.model.objects import Condition, HasConditions, Node
 from lifecycle.model.operation import Kind, Operation
 from lifecycle.model.text import stamp
+from lifecycle.rules.operation.plans import node_state
+from lifecycle.rules.operation.step import NodeState
 from lifecycle.rules.ownership import without_none
 from lifecycle.rules.standing import Standing
 from lifecycle.rules.verdicts import Verdict, most_pressing
@@ -91,8 +93,9 @@ def of_release(node: Node) -> Wanted:
 
 def of_termination(standing: Standing, operation: Operation | None) -> Wanted:
     node = standing.node
-    is_in_termination = operation is not None and operation.kind is Kind.TERMINATE
-    if operation and is_in_termination and operation.is_back:
+    state = node_state(operation) if operation and operation.kind is Kind.TERMINATE else NodeState.UNTOUCHED
+    is_in_termination = state is not NodeState.UNTOUCHED
+    if state is NodeState.RETURNED:
         return {names.TERMINATING: condition(names.TERMINATING, False, "Replaced", "A new machine runs this node")}
     if node.is_terminating or not (is_in_termination or (node.is_deleting and standing.group)):
         return {}

@@ -13,7 +13,7 @@ from lifecycle.model.objects import Node
 from lifecycle.model.operation import Clock, Cost, DrainMemory, Health, Kind, Operation, Refused, Wait
 from lifecycle.model.policy import OnTimeout
 from lifecycle.model.snapshot import NodeSnapshot
-from lifecycle.model.steps import Look, LookAtWorkloads, Removal, Step, Withdraw, either, soonest
+from lifecycle.model.steps import Effect, Look, LookAtWorkloads, Removal, Withdraw, either, soonest
 from lifecycle.model.text import count, duration, some, stamp
 from lifecycle.model.workloads import Contents, Leftovers, Pod
 from lifecycle.rules import evictions
@@ -30,16 +30,16 @@ STOP_MARGIN = timedelta(seconds=10)  # past a pod's grace period, before a broke
 class Drain(Struct, frozen=True):
     memory: DrainMemory
     verdicts: tuple[Verdict, ...] = ()
-    step: Step | None = None
+    effect: Effect | None = None
     next: work.Next = work.Next()
 
 
 def assess(snapshot: NodeSnapshot, node: Node, operation: Operation, requests: list[Request]) -> Drain:
     if snapshot.contents is None:
-        return Drain(operation.drain, step=Look.CONTENTS)
+        return Drain(operation.drain, effect=Look.CONTENTS)
     not_begun = (request.options for request in requests if request.id not in operation.drain.clocks)
     if snapshot.peers is None and any(options and options.batch for options in not_begun):
-        return Drain(operation.drain, step=Look.PEERS)
+        return Drain(operation.drain, effect=Look.PEERS)
     return _Assessment(snapshot, node, operation, snapshot.contents, requests).result()
 
 
@@ -67,8 +67,8 @@ class _Assessment:
         self.pacing = Pacing(snapshot, node, operation, contents)
         self.claims = set(self.memory.claims)
         self.volumes_deadline = self.memory.volumes_deadline
-        self.look_first: Step | None = None  # no verdict holds without it
-        self.other_steps: list[Step] = []
+        self.look_first: Effect | None = None  # no verdict holds without it
+        self.other_steps: list[Effect] = []
         self.awaited: dict[str, Pod] = {}
         self.kept_detached: set[str] = set()  # by UID
         topics = frozenset({work.pods_on(node.name), work.hypervisor(node.name)})
@@ -77,7 +77,7 @@ class _Assessment:
     def result(self) -> Drain:
         verdicts, pacing = tuple(map(self._verdict, self.requests)), self.pacing
         if look := LookAtWorkloads(frozenset(pacing.unread)) if pacing.unread else self.look_first:
-            return Drain(self.memory, step=look)
+            return Drain(self.memory, effect=look)
         present = {pod.uid for pod in self.contents.pods}
         memory = replace(
             self.memory,
@@ -98,7 +98,7 @@ class _Assessment:
             self.wakes.append(work.Next(self.now))  # no event follows the refusal that has just justified force
         return Drain(memory, verdicts, self._step(memory), either(*self.wakes, *pacing.wakes, *pacing.stalls.wakes))
 
-    def _step(self, memory: DrainMemory) -> Step | None:
+    def _step(self, memory: DrainMemory) -> Effect | None:
         if self.other_steps:
             return self.other_steps[0]
         if self.snapshot.has_evicted:
@@ -111,7 +111,7 @@ class _Assessment:
         throttled = [refusal for refusal in memory.refusals.values() if refusal.kind is Refused.THROTTLED]
         if any(self.now < one.retry_at for one in throttled):
             return None
-        return self.pacing.step(one_at_a_time=bool(throttled))
+        return self.pacing.effect(one_at_a_time=bool(throttled))
 
     def _wake_at(self, at: datetime | None) -> None:
         if at and at > self.now:
@@ -167,6 +167,9 @@ class _Assessment:
         return fate
 
     def _gate(self, request: Request, options: DrainOptions, fates: list[Fate]) -> Wait | None:
+        if request.held_by:
+            self.clocks.pop(request.id, None)
+            return request.held_by
         has_begun = request.id in self.clocks
         if not has_begun and (wait := hook_wait(self.node, names.PRE_DRAIN_HOOK)):
             return wait

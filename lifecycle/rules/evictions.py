@@ -148,6 +148,7 @@ def remember(memory: DrainMemory, answers: Iterable[Removed], pods: Iterable[Pod
         if (owner := pod.metadata.controller) and owner.uid not in generations and not pod.is_finished:
             siblings = (other for other in pods if other.metadata.controller == owner)
             generations[owner.uid] = frozenset(sibling.uid for sibling in siblings)
+    memory = replace(memory, has_taken_pods=memory.has_taken_pods or bool(evicted))
     return replace(memory, evicted=frozenset(evicted), refusals=refusals, first_generation=generations)
 
 

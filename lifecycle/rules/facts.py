@@ -17,6 +17,7 @@ _RECORDED_ANNOTATIONS = (names.NEEDS_UPDATE, names.PRESERVE, names.AUTOSCALER_SH
 _REPORTS = (names.PROGRESS, names.WAITING, names.SKIPPED)  # what they say has rows of its own
 _VERSION_FIELDS = {"kubelet": "kubeletVersion", "kernel": "kernelVersion", "os": "osImage"}
 MARKS_FACT = f"annotation/{names.MARKS}"
+SAFETY_FACTS = ("deleting", "version/kubelet", f"annotation/{names.CONTROL_PLANE_PEERS}")
 
 
 def is_ours(key: str) -> bool:

@@ -1,6 +1,5 @@
 """Why a member is out of date."""
 
-from collections.abc import Iterable
 from datetime import datetime
 
 from lifecycle.model import names
@@ -9,16 +8,11 @@ from lifecycle.model.objects import Node
 from lifecycle.model.operation import Kind, Operation
 from lifecycle.model.steps import soonest
 from lifecycle.model.text import duration, moment, stamp
-
-_VERSION = "Version"
+from lifecycle.model.versions import is_same_text, satisfies
 
 
 def last_renewed(node: Node) -> datetime:
     return max(node.created_at, moment(node.annotations.get(names.UPDATED_AT)) or node.created_at)
-
-
-def _differs(current: str, wanted: str) -> bool:
-    return current.strip().lower().removeprefix("v") != wanted.strip().lower().removeprefix("v")
 
 
 def _deadlines(node: Node, group: Group) -> dict[str, tuple[datetime, str]]:
@@ -38,14 +32,14 @@ def causes_of(node: Node, group: Group, now: datetime) -> dict[str, str]:
     """A line for each cause. Its key names what is wanted, so that a new wish is not taken for the same cause."""
     rules, info = group.spec.up_to_date, node.status.node_info
     versions = (
-        (_VERSION, info.kubelet_version, rules.kubelet_version),
-        ("Kernel version", info.kernel_version, rules.kernel_version),
-        ("OS image", info.os_image, rules.os_image),
+        ("Version", info.kubelet_version, rules.kubelet_version, satisfies),
+        ("Kernel version", info.kernel_version, rules.kernel_version, is_same_text),
+        ("OS image", info.os_image, rules.os_image, is_same_text),
     )
     causes = {
         f"{what}={wanted}": f"{what} {current or 'unknown'}, {wanted} required"
-        for what, current, wanted in versions
-        if wanted and _differs(current, wanted)
+        for what, current, wanted, matches in versions
+        if wanted and not matches(current, wanted)
     }
     for key, wanted in sorted(rules.labels.items()):
         if (current := node.labels.get(key)) != wanted:
@@ -55,11 +49,6 @@ def causes_of(node: Node, group: Group, now: datetime) -> dict[str, str]:
     if names.NEEDS_UPDATE in node.annotations:
         causes[names.NEEDS_UPDATE] = f"Annotation {names.NEEDS_UPDATE} is set"
     return causes | {key: line for key, (at, line) in _deadlines(node, group).items() if at <= now}
-
-
-def needs_version(causes: Iterable[str]) -> bool:
-    """Whether these lines ask for another Kubernetes version."""
-    return any(line.startswith(f"{_VERSION} ") for line in causes)
 
 
 def next_cause_at(node: Node, group: Group, now: datetime) -> datetime | None:

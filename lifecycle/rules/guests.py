@@ -64,7 +64,7 @@ def _wait_for_eviction(hypervisor: Hypervisor, now: datetime) -> Wait:
 def maintenance_wanted(node: Node | None, hypervisor: Hypervisor) -> str:
     """What our operation on the node needs, or the empty string."""
     operation = read_marks(node).operation if node else None
-    if node is None or operation is None or operation.kind is Kind.SURGE or not hypervisor.has_lifecycle:
+    if node is None or operation is None or not hypervisor.has_lifecycle:
         return ""
     # Not before the drain waits for them: until then it waits for a hook, or for its turn among several nodes.
     is_awaited = any(progress.state is DrainState.EVACUATING for progress in read_progress(node).values())

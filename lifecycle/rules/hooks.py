@@ -20,8 +20,6 @@ def hook_wait(node: Node, prefix: str) -> Wait | None:
 
 
 def hooks_to_stamp(hooks: Hooks, kind: Kind) -> tuple[str, ...]:
-    if kind is Kind.SURGE:
-        return ()
     keys = [names.PRE_DRAIN_HOOK + name for name in hooks.pre_drain]
     if kind in (Kind.UPDATE, Kind.TERMINATE):
         keys += [names.PRE_ACTION_HOOK + name for name in hooks.pre_action]

@@ -4,13 +4,14 @@ from collections.abc import Iterable
 
 from lifecycle.model.groups import Group
 from lifecycle.model.holds import read_holds
-from lifecycle.model.marks import read_marks
+from lifecycle.model.marks import marks_to_show
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import Wait, Want
+from lifecycle.model.policy import Updates
 from lifecycle.model.termination import read_termination
 from lifecycle.model.text import some
 from lifecycle.model.volumes import LocalVolume
-from lifecycle.rules.gates import provider_of
+from lifecycle.rules.providers import provider_of
 
 REASON = "LocalVolumes"
 
@@ -19,7 +20,7 @@ def are_at_stake(node: Node, group: Group | None, want: Want | None) -> bool:
     """Whether this may end the machine, and nobody has allowed the loss of its volumes."""
     if group is None or (provider := provider_of(group, want)) is None:
         return False
-    if want is Want.UPDATE and provider.updates_keep_the_machine and not _may_be_surged(node, group):
+    if want is Want.UPDATE and provider.capabilities.updates is Updates.REBOOT and not _may_be_surged(node, group):
         return False
     requests = [group.spec.drain, read_termination(node), *(hold.options for hold in read_holds(node.annotations))]
     return not any(request and request.delete_local_volumes for request in requests)
@@ -27,16 +28,15 @@ def are_at_stake(node: Node, group: Group | None, want: Want | None) -> bool:
 
 def _may_be_surged(node: Node, group: Group) -> bool:
     """A node for which a machine was added is removed, not rebooted."""
-    return (group.spec.rollout.surges and not node.is_control_plane) or bool(read_marks(node).stand_in)
+    return (group.spec.rollout.surges and not node.is_control_plane) or bool(marks_to_show(node).stand_in)
 
 
 def loss_of(volumes: Iterable[LocalVolume], group: Group, want: Want | None) -> Wait | None:
     if not (listed := list(map(str, volumes))):
         return None
     ways = ["move the data and delete the claims"]
-    webhook = group.spec.provider.webhook if group.spec.provider else None
-    if want is Want.UPDATE and webhook and webhook.updates is None:
-        ways.append("set spec.provider.webhook.updates to Reboot if that is all it does")
+    if want is Want.UPDATE and group.provider and group.provider.capabilities.updates is None:
+        ways.append(f"set spec.provider.{group.provider.name}.updates to Reboot if that is all it does")
     flag = "`nodelife terminate --delete-local-volumes` or " if want is not Want.UPDATE else ""
     ways.append(f"or allow the loss with {flag}spec.drain.deleteLocalVolumes")
     message = f"ending its machine would destroy the local volumes {some(listed, 5)}; {', '.join(ways)}"

@@ -6,94 +6,126 @@ from msgspec.structs import replace
 
 from lifecycle.model import names, work
 from lifecycle.model.audit import Action, Actor, ActorKind, Transition, rule
+from lifecycle.model.formats import UnreadableError
 from lifecycle.model.marks import DrainState, Owned, Progress, read_marks, read_progress
 from lifecycle.model.objects import Node
-from lifecycle.model.operation import Kind, Member, Operation, Phase, Wait
+from lifecycle.model.operation import Member, Operation, Phase, Plan, Wait
 from lifecycle.model.snapshot import NodeSnapshot
-from lifecycle.model.steps import Decision, Look, Move, Step, Withdraw, WriteNode, either
+from lifecycle.model.steps import Decision, Effect, Look, Move, Withdraw, WriteNode, either
 from lifecycle.model.text import some
 from lifecycle.model.workloads import Leftovers
-from lifecycle.rules import conditions, emptying, facts, health, machine, phases
-from lifecycle.rules.drain import Drain, assess
+from lifecycle.rules import conditions, facts, health, phases
+from lifecycle.rules.drain import Drain
+from lifecycle.rules.operation.advance import advance
+from lifecycle.rules.operation.begin import adopt, begin_drain, holder_actor, orphaned_mark
+from lifecycle.rules.operation.cancel import cancel, reason_to_cancel
+from lifecycle.rules.operation.draining import drain_requests, evaluate_drain
+from lifecycle.rules.operation.plans import step_of, takes_out_of_service
+from lifecycle.rules.operation.step import Context, NodeState
+from lifecycle.rules.operation.steps.cordon import Cordon
 from lifecycle.rules.ownership import granted
-from lifecycle.rules.preflight import is_in_preflight, preflight, surveyed
 from lifecycle.rules.standing import Standing, standing_of
-from lifecycle.rules.triggers import change_of_operation, holder_actor, with_standing
-from lifecycle.rules.wishes import publish_wait_at, published_wait, takes_out_of_service, wishes_for
+from lifecycle.rules.survey import surveyed
+from lifecycle.rules.wishes import publish_wait_at, published_wait, wishes_for
 
 REPORT_INTERVAL = timedelta(seconds=1)  # between writes that change only a count or a message
 
 
 def decide(snapshot: NodeSnapshot) -> Decision:
-    if snapshot.node is None:
+    if (node := snapshot.node) is None:
         return _decide_for_gone(snapshot)
     if snapshot.is_regrouped and snapshot.operation:
         return _await_the_watcher(snapshot, snapshot.operation)
-    standing = surveyed(snapshot, standing_of(snapshot, snapshot.node))
+    if problem := _unreadable_marks(node):
+        return _leave_alone(snapshot, node, problem)
+    if node.is_control_plane and snapshot.control_plane is None and snapshot.matching_groups:
+        return Decision(snapshot.member, effect=Look.CONTROL_PLANE)
+    standing = surveyed(snapshot, standing_of(snapshot, node))
     if not isinstance(standing, Standing):
-        return Decision(snapshot.member, step=standing)
-    if move := change_of_operation(snapshot, standing):
+        return Decision(snapshot.member, effect=standing)
+    if move := _change_of_operation(snapshot, standing):
         return _conclude(snapshot, standing, move)
-
-    operation, held_back = snapshot.operation, None
-    if operation and operation.phase is Phase.STARTING and operation.kind is not Kind.DRAIN:
-        operation = with_standing(operation, standing)
-        held_back = preflight(snapshot, standing, operation) if is_in_preflight(standing, operation) else None
-        if held_back and held_back.step:
-            return _conclude(snapshot, standing, held_back)
-    engaged = None if held_back else operation
-    if write := _marking(snapshot, standing, engaged):
+    operation = snapshot.operation
+    if write := _marking(snapshot, standing, operation):
         return _conclude(snapshot, standing, Move(operation, write) if operation else None, write)
     if operation is None:
         return _conclude(snapshot, standing, None, _reporting(snapshot, standing, None, None))
-    move = _proceed(snapshot, standing, operation, held_back)
-    return _conclude(snapshot, standing, move if held_back else _publishing(move, standing.node, snapshot.now))
+    return _conclude(
+        snapshot, standing, _publishing(_proceed(Context(snapshot, operation, standing)), node, snapshot.now)
+    )
+
+
+def _unreadable_marks(node: Node) -> str:
+    try:
+        if mark := read_marks(node).operation:
+            step_of(mark)
+    except UnreadableError as error:
+        return str(error)
+    return ""
+
+
+def _leave_alone(snapshot: NodeSnapshot, node: Node, problem: str) -> Decision:
+    """Only the annotation that says why is written."""
+    group, before = snapshot.group, snapshot.member
+    groups = tuple(one.name for one in snapshot.matching_groups)
+    member = Member(groups, group.revision(snapshot.fleet) if group else "", skip=problem, problems=(problem,))
+    row = Transition(work.NODE, node.name, node.uid, Action.PROBLEM, rule("input", problem))
+    said = replace(node, metadata=replace(node.metadata, annotations={**node.annotations, names.WAITING: problem}))
+    rows = () if problem in before.problems else (row,)
+    return Decision(member, rows=rows, effect=WriteNode(said) if said != node else None)
+
+
+def _change_of_operation(snapshot: NodeSnapshot, standing: Standing) -> Move | None:
+    operation, orphan = snapshot.operation, orphaned_mark(snapshot, standing)
+    if operation is None:
+        begun = adopt(snapshot, standing, orphan) if orphan else begin_drain(standing, snapshot.now)
+        return Move(begun, Look.AGAIN) if begun else None
+    why = "the node's marks name another operation" if orphan else reason_to_cancel(standing, operation)
+    return cancel(operation, snapshot.now, why) if why else None
 
 
 def _publishing(move: Move, node: Node, now: datetime) -> Move:
     """Makes sure that the node comes to say what its operation waits for."""
-    if move.step is None and published_wait(move.operation, now) != node.annotations.get(names.WAITING):
-        return replace(move, step=Look.AGAIN)
+    is_marked = names.MARKS in node.annotations and step_of(move.operation).node is not NodeState.UNTOUCHED
+    if move.effect is None and is_marked and published_wait(move.operation, now) != node.annotations.get(names.WAITING):
+        return replace(move, effect=Look.AGAIN)
     at = publish_wait_at(move.operation)
     return replace(move, next=either(move.next, work.Next(at))) if at and at > now else move
 
 
-def _proceed(snapshot: NodeSnapshot, standing: Standing, operation: Operation, held_back: Move | None) -> Move:
+def _proceed(ctx: Context) -> Move:
     """The node is marked as it should be: drain it, say so, and move the operation on."""
-    if operation.phase is Phase.STARTING and not held_back:
-        return emptying.advance(snapshot, standing, operation, ())
+    snapshot, standing, operation = ctx.snapshot, ctx.present, ctx.operation
+    if step_of(operation) is Cordon:
+        return advance(ctx)
     drain = None
-    if requests := emptying.drain_requests(standing, operation):
-        drain = _once_confirmed(snapshot, standing.node, assess(snapshot, standing.node, operation, requests))
+    if requests := drain_requests(ctx):
+        if isinstance(evaluated := evaluate_drain(ctx, requests), Move):
+            return evaluated
+        drain = _once_confirmed(snapshot, standing.node, evaluated)
         operation = replace(operation, drain=drain.memory)
         if not drain.verdicts:
-            return Move(operation, drain.step)
+            return Move(operation, drain.effect)
         # Before the report, so that whoever waits for Drained finds the node out of the load balancers.
         if (leaves := _leaves_load_balancers(operation, drain)) != operation.leaves_load_balancers:
             return Move(replace(operation, leaves_load_balancers=leaves), Look.AGAIN)
     elif operation.drain.queued_on:
         operation = replace(operation, drain=replace(operation.drain, queued_on=()))
 
-    report = _reporting(snapshot, standing, None if held_back else operation, drain)
+    report = _reporting(snapshot, standing, operation, drain)
     if report and _is_news(standing.node, report.desired):
         return Move(operation, report)
-    if drain and drain.step:
-        return Move(operation, drain.step)
+    if drain and drain.effect:
+        return Move(operation, drain.effect)
 
-    verdicts = drain.verdicts if drain else ()
-    if held_back:
-        move = replace(held_back, operation=replace(held_back.operation, drain=operation.drain))
-    elif operation.phase in emptying.PHASES:
-        move = emptying.advance(snapshot, standing, operation, verdicts)
-    else:
-        move = machine.advance(snapshot, operation, emptying.own_verdict(verdicts))
+    move = advance(Context(snapshot, operation, standing, drain.verdicts if drain else ()))
     move = replace(move, next=either(move.next, drain.next)) if drain else move
-    if move.step or report is None:
+    if move.effect or report is None:
         return move
     due_at = (operation.reported_at or snapshot.now) + REPORT_INTERVAL
     if operation.reported_at and snapshot.now < due_at:
         return replace(move, next=either(move.next, work.Next(due_at)))
-    return replace(move, step=report)
+    return replace(move, effect=report)
 
 
 def _leaves_load_balancers(operation: Operation, drain: Drain) -> bool:
@@ -117,7 +149,7 @@ def _once_confirmed(snapshot: NodeSnapshot, node: Node, drain: Drain) -> Drain:
     if snapshot.is_confirmed or not unreported:
         return drain
     if node.status.status_of(names.DRAINED) == "True":
-        return replace(drain, verdicts=(), step=Look.CONFIRMATION)
+        return replace(drain, verdicts=(), effect=Look.CONFIRMATION)
     confirming = Wait("Confirming", "Confirming that the pods have left")
     verdicts = tuple(
         replace(verdict, state=DrainState.DRAINING, wait=confirming, is_vacated=False)
@@ -125,7 +157,7 @@ def _once_confirmed(snapshot: NodeSnapshot, node: Node, drain: Drain) -> Drain:
         else verdict
         for verdict in drain.verdicts
     )
-    return replace(drain, verdicts=verdicts, step=drain.step or Look.CONFIRMATION)
+    return replace(drain, verdicts=verdicts, effect=drain.effect or Look.CONFIRMATION)
 
 
 def _is_news(node: Node, desired: Node) -> bool:
@@ -136,7 +168,7 @@ def _is_news(node: Node, desired: Node) -> bool:
     return gist(node) != gist(desired)
 
 
-def _marking(snapshot: NodeSnapshot, standing: Standing, operation: Operation | None) -> Step | None:
+def _marking(snapshot: NodeSnapshot, standing: Standing, operation: Operation | None) -> Effect | None:
     """The write that gives the node the marks it should have, or a step that must come before it."""
     node = standing.node
     desired = granted(node, wishes_for(snapshot, standing, operation))
@@ -188,28 +220,26 @@ def _await_the_watcher(snapshot: NodeSnapshot, operation: Operation) -> Decision
 def _decide_for_gone(snapshot: NodeSnapshot) -> Decision:
     if (operation := snapshot.operation) is None:
         return Decision(Member())
-    if operation.acted_at or operation.phase in (Phase.POST_ACTION, Phase.RECOVERING, Phase.HALTED):
-        move = machine.advance(snapshot, operation, None)
+    if step_of(operation).can_cancel and operation.phase is not Phase.HALTED and operation.plan is not Plan.PUT_BACK:
+        move = cancel(operation, snapshot.now, "the Node was deleted", is_node_gone=True)
     else:
-        has_served = operation.phase is Phase.DRAINED and operation.kind is not Kind.UPDATE
-        move = phases.enter(
-            operation, Phase.SUCCEEDED if has_served else Phase.CANCELLED, snapshot.now, "the Node was deleted"
-        )
+        move = advance(Context(snapshot, operation))
     rows = tuple(phases.rows_for(operation, move.operation, move.why))
-    return Decision(Member(), move.operation, rows, move.step, move.next)
+    return Decision(Member(), move.operation, rows, move.effect, move.next)
 
 
-def _conclude(snapshot: NodeSnapshot, standing: Standing, move: Move | None, step: Step | None = None) -> Decision:
+def _conclude(snapshot: NodeSnapshot, standing: Standing, move: Move | None, step: Effect | None = None) -> Decision:
     rows = _member_rows(snapshot, standing)
     operation = move.operation if move else None
-    step = move.step if move else step
+    step = move.effect if move else step
     if isinstance(step, WriteNode):
         step = replace(step, rows=tuple(_write_rows(standing, operation, step.desired)))
         operation = replace(operation, reported_at=snapshot.now) if operation and step.is_status else operation
     if move and operation:
         rows += phases.rows_for(snapshot.operation, operation, move.why)
+    peers = work.Next(topics=frozenset({work.CONTROL_PLANE} if snapshot.control_plane else ()))
     return Decision(
-        standing.member, operation, tuple(rows), step, either(standing.next, move.next if move else work.Next())
+        standing.member, operation, tuple(rows), step, either(standing.next, peers, move.next if move else peers)
     )
 
 

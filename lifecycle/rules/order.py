@@ -1,12 +1,12 @@
 """Which out-of-date node goes next."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
 from lifecycle.model.groups import Group
-from lifecycle.model.operation import Kind, Member, Phase
+from lifecycle.model.operation import Member, Phase, Slot
 from lifecycle.model.view import Seat
 from lifecycle.model.workloads import Contents
 from lifecycle.rules import slots
@@ -15,7 +15,7 @@ from lifecycle.rules.fates import Fate, Treatment
 _BEFORE_DRAINED = (Phase.STARTING, Phase.PRE_DRAIN, Phase.DRAINING)
 
 
-def update_order(group: Group, seats: list[Seat], everyone: list[Seat]) -> list[Seat]:
+def update_order(group: Group, seats: list[Seat], everyone: Sequence[Seat]) -> list[Seat]:
     """Control plane first and stood-in-for last. Between them, the node whose drain would end soonest."""
     surged = slots.stood_in_for(everyone)
     ahead = Counter(budget for seat in everyone for budget in _still_needed(seat))
@@ -44,7 +44,7 @@ def with_budgets(member: Member, fates: Iterable[Fate], contents: Contents, *, i
 def _still_needed(seat: Seat) -> tuple[str, ...]:
     """The budget of each pod that a drain under way has yet to evict."""
     operation = seat.operation
-    if operation is None or operation.phase not in _BEFORE_DRAINED or operation.kind is Kind.SURGE:
+    if operation is None or operation.phase not in _BEFORE_DRAINED or operation.slot is Slot.AWAITED:
         return ()
     is_moving = operation.phase is Phase.DRAINING and not (operation.wait and operation.wait.is_stuck)
     return operation.drain.queued_on if is_moving else seat.member.budgets

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from lifecycle.model import names
-from lifecycle.model.marks import Marks, Owned, as_annotation, read_marks
+from lifecycle.model.marks import Marks, Owned, read_marks, with_marks
 from lifecycle.model.objects import Node, Taint
 
 _FIELDS = {
@@ -23,7 +23,7 @@ class Wishes(Struct, frozen=True):
     things: frozenset[Owned] = frozenset()
     taint: bool = False
     finalizer: bool = False
-    hooks: tuple[str, ...] = ()  # stamped once, when their operation first marks the node
+    hooks: tuple[str, ...] | None = ()  # to stamp in place of those that we stamped before. None changes none
     annotations: Mapping[str, str | None] = {}
     marks: Marks = Marks()
 
@@ -76,7 +76,6 @@ def granted(node: Node, wishes: Wishes) -> Node:
     )
 
     annotations = {**node.annotations, **wishes.annotations, **hook_changes}
-    annotations[names.MARKS] = as_annotation(new_marks)
     labels: dict[str, str | None] = dict(node.labels)
     if Owned.SHIELD in values:
         annotations[names.AUTOSCALER_SHIELD] = values[Owned.SHIELD] or shield_was
@@ -90,7 +89,7 @@ def granted(node: Node, wishes: Wishes) -> Node:
     )
     cordoned = values[Owned.CORDON] is not None if Owned.CORDON in values else node.spec.unschedulable
     spec = replace(node.spec, unschedulable=cordoned, taints=_taints(node, wishes.taint))
-    return replace(node, metadata=metadata, spec=spec)
+    return with_marks(replace(node, metadata=metadata, spec=spec), new_marks)
 
 
 def without_none(values: Mapping[str, str | None]) -> dict[str, str]:
@@ -98,8 +97,8 @@ def without_none(values: Mapping[str, str | None]) -> dict[str, str]:
 
 
 def _hooks(node: Node, marks: Marks, wishes: Wishes) -> tuple[tuple[str, ...], dict[str, str | None]]:
-    before, after = marks.operation, wishes.marks.operation
-    if before and after and before.id == after.id:
+    after = wishes.marks.operation
+    if wishes.hooks is None:
         return marks.hooks, {}
     changes: dict[str, str | None] = dict.fromkeys(marks.hooks)
     stamped = tuple(key for key in wishes.hooks if key in marks.hooks or key not in node.annotations)

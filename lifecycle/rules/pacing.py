@@ -36,7 +36,7 @@ class Pacing:
         self.queued_on: dict[str, str] = {}  # by pod UID
         self.wakes: list[work.Next] = []
 
-    def step(self, *, one_at_a_time: bool) -> Evict | None:
+    def effect(self, *, one_at_a_time: bool) -> Evict | None:
         if not self.removals and not self.detachments:
             return None
         detachments = {**self.detachments, **self.standby}

@@ -1,6 +1,7 @@
 """The moves that every operation shares, and the audit rows that they leave."""
 
 from datetime import datetime
+from uuid import NAMESPACE_URL, uuid5
 
 from msgspec.structs import replace
 
@@ -10,21 +11,23 @@ from lifecycle.model.operation import Operation, Phase, Wait
 from lifecycle.model.steps import Look, Move
 
 
-def enter(operation: Operation, phase: Phase, now: datetime, why: str = "") -> Move:
-    finished_at = now if phase.is_final else None
-    moved = replace(operation, phase=phase, finished_at=finished_at, wait=None, waiting_since=None)
-    return Move(moved, Look.AGAIN, why=why)
+def new_id(subject: str, kind: str, now: datetime) -> str:
+    return str(uuid5(NAMESPACE_URL, f"nodelife:{subject}:{kind}:{now}"))
+
+
+def end(operation: Operation, outcome: Phase, now: datetime, why: str = "") -> Move:
+    ended = replace(operation, phase=outcome, finished_at=now, wait=None, waiting_since=None, provider=None)
+    return Move(ended, Look.AGAIN, why=why)
+
+
+def waiting_since(operation: Operation, wait: Wait, now: datetime) -> datetime:
+    is_same = operation.wait is not None and operation.wait.reason == wait.reason
+    return operation.waiting_since if is_same and operation.waiting_since else now
 
 
 def wait_for(operation: Operation, wait: Wait, now: datetime, *topics: str, until: datetime | None = None) -> Move:
-    is_same = operation.wait is not None and operation.wait.reason == wait.reason
-    waiting = replace(operation, wait=wait, waiting_since=operation.waiting_since if is_same else now)
+    waiting = replace(operation, wait=wait, waiting_since=waiting_since(operation, wait, now))
     return Move(waiting, next=work.Next(until, frozenset(topics), is_waiting=True))
-
-
-def halt(operation: Operation, cause: str, now: datetime) -> Move:
-    stopped = replace(operation, halt_cause=cause, halted_in=operation.phase, halt_is_posted=False)
-    return enter(stopped, Phase.HALTED, now, cause)
 
 
 def row_of(operation: Operation, row: Transition) -> Transition:

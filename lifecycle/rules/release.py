@@ -3,8 +3,9 @@
 from datetime import datetime
 
 from lifecycle.model import names
+from lifecycle.model.formats import UnreadableError
 from lifecycle.model.holds import HOLD_PREFIXES
-from lifecycle.model.marks import read_marks
+from lifecycle.model.marks import NO_MARKS, marks_to_show, read_marks, with_marks
 from lifecycle.model.objects import Condition, Node
 from lifecycle.model.operation import Kind
 from lifecycle.model.steps import WriteNode
@@ -14,7 +15,10 @@ from lifecycle.rules.preservation import Preserve
 
 
 def reason_to_refuse(node: Node) -> str:
-    operation = read_marks(node).operation
+    try:
+        operation = read_marks(node).operation
+    except UnreadableError:
+        return "its marks cannot be read, so what they record would be lost"
     if operation and operation.acted_at:
         return f"the provider has been asked to {operation.kind} it, and may do so at any moment"
     return "its termination has begun" if operation and operation.kind is Kind.TERMINATE and node.is_terminating else ""
@@ -22,6 +26,8 @@ def reason_to_refuse(node: Node) -> str:
 
 def next_write(node: Node, now: datetime, *, purge: bool) -> WriteNode | None:
     """The conditions go first and the marks last, so that a release that was cut short can be run again."""
+    if names.MARKS in node.annotations and marks_to_show(node) == NO_MARKS:  # nothing proves what else is ours
+        return WriteNode(with_marks(node, NO_MARKS))
     reported = conditions.reported(node, _conditions(node, purge), {}, now)
     if reported != node:
         return WriteNode(reported, is_status=True)

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from lifecycle.model import names, work
 from lifecycle.model.groups import Group
 from lifecycle.model.holds import Hold, read_holds
-from lifecycle.model.marks import Marks, read_marks
+from lifecycle.model.marks import Marks, OperationMark, read_marks
 from lifecycle.model.objects import Node
-from lifecycle.model.operation import Health, Kind, Member, Phase, Want
+from lifecycle.model.operation import Health, Kind, Member, Operation, Phase, Slot, Want
 from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.steps import soonest
 from lifecycle.model.termination import read_termination
@@ -19,9 +19,9 @@ from lifecycle.model.text import moment, some
 from lifecycle.rules import freshness, health
 from lifecycle.rules.ownership import has_foreign_cordon, was_uncordoned_by_hand
 from lifecycle.rules.preservation import Preservation, is_preserved_by_gardener, preservation_of
-
-_TAKE_UP = "`nodelife retry` or a new roll takes it up again"
-_DECLINED = f"uncordoned by hand during its update; {_TAKE_UP}"
+from lifecycle.rules.triggers.drift import DECLINED
+from lifecycle.rules.triggers.table import first_request
+from lifecycle.rules.triggers.trigger import Candidate
 
 
 class Standing(Struct, frozen=True):
@@ -35,6 +35,14 @@ class Standing(Struct, frozen=True):
     preservation: Preservation
     causes: Mapping[str, str]
     next: work.Next
+
+    def mark_of(self, operation: Operation) -> OperationMark | None:
+        mark = self.marks.operation
+        return mark if mark and mark.id == operation.id else None
+
+    def is_committed(self, operation: Operation) -> bool:
+        """The mark on the node is written first, and the database may not know yet."""
+        return operation.acted_at is not None or bool((mark := self.mark_of(operation)) and mark.acted_at)
 
 
 def standing_of(snapshot: NodeSnapshot, node: Node) -> Standing:
@@ -50,28 +58,29 @@ def standing_of(snapshot: NodeSnapshot, node: Node) -> Standing:
     is_failed = member.health is Health.FAILED
     is_put_back = (was_uncordoned and marks.quarantined) or _was_released_from_quarantine(snapshot, node, marks)
     causes = freshness.causes_of(node, group, now) if group and not group.problem else {}
-    annotated_reason, terminate_problem = _termination_request(node)
-    problems = (*(hold.problem for hold in holds), terminate_problem, preservation.problem, _overlap(member))
+    problems = (*(hold.problem for hold in holds), _termination_problem(node), preservation.problem, _overlap(member))
     member = replace(
         member,
         revision=group.revision(snapshot.fleet) if group else "",
         quarantine_declined=is_failed and (member.quarantine_declined or is_put_back),
         causes=tuple(causes.values()),
         next_cause_at=freshness.next_cause_at(node, group, now) if group and not group.problem else None,
-        termination_reason=annotated_reason or (names.UNHEALTHY if is_failed else names.SCALE_DOWN),
         stand_in=marks.stand_in,
         problems=tuple(dict.fromkeys(filter(None, problems))),
     )
     claim = persons_claim or preservation.problem or _autoscalers_claim(node)
-    want, skip = _want(snapshot, node, member, bool(annotated_reason), claim)
+    request = first_request(Candidate(node, member, group, snapshot.fleet, claim)) if len(member.groups) < 2 else None
+    want, reason, skip = (request.action, request.termination_reason, request.skip) if request else (None, "", "")
+    if reason and (announced := node.status.condition(names.TERMINATING)) and announced.is_true:
+        reason = announced.reason  # it never changes
     if want is Want.UPDATE and was_uncordoned and marks.operation:  # the node is about to say so itself
-        skip = skip or _DECLINED
+        skip = skip or DECLINED
     elif want is Want.UPDATE and marks.operation and marks.operation.kind is Kind.UPDATE and marks.operation.acted_at:
         skip = ""  # it has its turn, and its kubelet is silent because it is rebooting
     again_at = soonest(judge_at, preservation.until, member.next_cause_at)
     # An abort lifts a cordon that is kept for a termination, also on a node that no group would wake.
     again = work.Next(again_at, frozenset({work.POLICIES} if want is Want.TERMINATE and marks.cordoned else ()))
-    member = replace(member, want=want, skip=skip)
+    member = replace(member, want=want, termination_reason=reason, skip=skip)
     return Standing(node, marks, group, member, holds, cancelled, was_uncordoned, preservation, causes, again)
 
 
@@ -100,13 +109,10 @@ def _overlap(member: Member) -> str:
     return f"Selected by several groups ({some(member.groups, 10)}), so it is left alone; make their selectors disjoint"
 
 
-def _termination_request(node: Node) -> tuple[str, str]:
-    """The reason that the annotation gives, or else the problem with it."""
-    if (value := node.annotations.get(names.TERMINATE)) is None:
-        return "", ""
-    if termination := read_termination(node):
-        return termination.reason, ""
-    return "", f"{names.TERMINATE}={value[:60]!r} is ignored; use {names.SCALE_DOWN} or {names.UNHEALTHY}"
+def _termination_problem(node: Node) -> str:
+    if (value := node.annotations.get(names.TERMINATE)) is None or read_termination(node):
+        return ""
+    return f"{names.TERMINATE}={value[:60]!r} is ignored; use {names.SCALE_DOWN} or {names.UNHEALTHY}"
 
 
 def _health_and_preservation(
@@ -128,7 +134,8 @@ def _health_and_preservation(
         node,
         member,
         group.spec.health,
-        is_excused=is_claimed or (operation is not None and operation.kind in (Kind.UPDATE, Kind.TERMINATE)),
+        is_excused=is_claimed
+        or (operation is not None and operation.slot is Slot.HELD and operation.kind is not Kind.PRESERVE),
         is_quarantined=marks.quarantined,
         seeing_since=snapshot.seeing_since,
         now=snapshot.now,
@@ -161,36 +168,3 @@ def _unjudged(member: Member, node: Node) -> Member:
         budgets=member.budgets,
         would_stall=member.would_stall,
     )
-
-
-def _want(
-    snapshot: NodeSnapshot, node: Node, member: Member, is_annotated: bool, claim: str
-) -> tuple[Want | None, str]:
-    """What the node wants a slot for, and why it must be passed over, if it must."""
-    group = snapshot.group
-    if len(member.groups) > 1:
-        return None, ""
-    if is_annotated or (group and node.is_deleting):
-        return Want.TERMINATE, ""
-    if group is None:
-        return None, ""
-    if member.health is Health.FAILED and member.is_preserved and not member.quarantine_declined:
-        return Want.QUARANTINE, ""
-    if member.health is Health.FAILED and not member.is_preserved and group.spec.health.repair:
-        return Want.REPAIR, claim or ("uncordoned by hand" if member.quarantine_declined else "")
-    if member.causes and group.is_rolling(snapshot.fleet) and group.rolls(node.name):
-        return Want.UPDATE, claim or _reason_not_to_update(node, member, group)
-    return None, ""
-
-
-def _reason_not_to_update(node: Node, member: Member, group: Group) -> str:
-    declined_at = moment(node.annotations.get(names.DECLINED_AT))
-    if member.is_preserved:
-        return "preserved"
-    if node.is_terminating:
-        return "terminating"
-    if declined_at and not (group.roll and group.roll.at > declined_at):
-        return f"{why}; {_TAKE_UP}" if (why := node.annotations.get(names.SKIPPED)) else _DECLINED
-    if node.is_silent or member.health is Health.PENDING:
-        return "its kubelet is silent" if node.is_silent else "still joining"
-    return ""

@@ -24,6 +24,7 @@ class Request(Struct, frozen=True):
     actor: Actor
     options: DrainOptions | None  # None if it cannot be read
     problem: str = ""
+    held_by: Wait | None = None  # a safety check. Its clock does not run meanwhile
 
     @property
     def id(self) -> str:

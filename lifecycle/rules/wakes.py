@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from lifecycle.model import work
+from lifecycle.model import names, work
 from lifecycle.model.groups import Group, groups_of
 from lifecycle.model.view import NodeView
 from lifecycle.model.work import Key, Wakes
@@ -31,13 +31,20 @@ def for_node(
     wakes.topics.update(work.batch(batch_id) for side in sides for batch_id in side.batches)
     if is_others_doing:
         wakes.topics.update(map(work.members_of, groups))
+    if _is_control_plane(before) != _is_control_plane(after):
+        wakes.topics.add(work.CONTROL_PLANE)
     if _availability(before) != _availability(after):
         wakes.topics.add(work.SLOTS)
         wakes.add_all(map(work.group_key, groups), urgent=False)
 
 
 def _availability(seen: NodeView | None) -> object:
-    return seen and (seen.is_ready, seen.is_cordoned, seen.labels)
+    """What the safety checks read of a node."""
+    return seen and (seen.is_ready, seen.is_cordoned, seen.labels, *map(seen.facts.get, facts.SAFETY_FACTS))
+
+
+def _is_control_plane(seen: NodeView | None) -> bool:
+    return seen is not None and names.CONTROL_PLANE in seen.labels
 
 
 def for_pod(wakes: Wakes, pod: Pod, *, is_deleted: bool) -> None:

@@ -5,31 +5,28 @@ from datetime import datetime, timedelta
 from lifecycle.model import names
 from lifecycle.model.groups import is_aborted
 from lifecycle.model.marks import Marks, OperationMark, Owned
-from lifecycle.model.operation import Health, Kind, Operation, Phase, Want
+from lifecycle.model.operation import Health, Kind, Operation, Phase, Plan, Want
 from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.rules import freshness
+from lifecycle.rules.control_plane import as_peers, expected_peers
 from lifecycle.rules.hooks import hooks_to_stamp
-from lifecycle.rules.node_return import before_of
+from lifecycle.rules.operation.plans import last_checkpoint, node_state, step_of, takes_out_of_service
+from lifecycle.rules.operation.step import NodeState
+from lifecycle.rules.operation.steps.uncordon import Uncordon
 from lifecycle.rules.ownership import Wishes
 from lifecycle.rules.standing import Standing
-from lifecycle.rules.triggers import is_past_mark, mark_of
 
 BRIEF_WAIT = timedelta(seconds=3)
 LONGEST_MESSAGE = 2000
-_AFTER_THE_DRAIN = (Phase.DRAINED, Phase.RETURNING, Phase.SETTLING, Phase.RECOVERING)
-
-
-def takes_out_of_service(operation: Operation | None) -> bool:
-    if operation is None or operation.kind is Kind.SURGE or operation.is_back:
-        return False
-    return not (operation.phase is Phase.HALTED and operation.halted_in is Phase.STARTING)
+_SAID_ELSEWHERE = (Phase.PRE_DRAIN, Phase.DRAINING, Phase.HALTED)  # in the conditions, or on the group
 
 
 def publish_wait_at(operation: Operation | None) -> datetime | None:
-    """A drain's waits are in its conditions. Those after it go on the node too, unless they are over in a moment."""
-    if operation is None or operation.waiting_since is None or operation.phase not in _AFTER_THE_DRAIN:
+    """A wait goes on the node, unless it is over in a moment."""
+    if operation is None or operation.waiting_since is None or operation.phase in _SAID_ELSEWHERE:
         return None
-    return operation.waiting_since + BRIEF_WAIT
+    is_lasting = operation.wait is not None and operation.wait.is_standstill
+    return operation.waiting_since + (timedelta() if is_lasting else BRIEF_WAIT)
 
 
 def published_wait(operation: Operation | None, now: datetime) -> str | None:
@@ -37,12 +34,11 @@ def published_wait(operation: Operation | None, now: datetime) -> str | None:
     return operation.wait.message[:LONGEST_MESSAGE] if operation and operation.wait and at and at <= now else None
 
 
-def wishes_for(
-    snapshot: NodeSnapshot, standing: Standing, operation: Operation | None, *, acts_now: bool = False
-) -> Wishes:
-    member, group = standing.member, standing.group
+def wishes_for(snapshot: NodeSnapshot, standing: Standing, operation: Operation | None) -> Wishes:
+    member, group, state = standing.member, standing.group, node_state(operation)
+    operation = None if state is NodeState.UNTOUCHED else operation
     is_out = takes_out_of_service(operation)
-    is_updated = operation is not None and operation.kind is Kind.UPDATE and operation.is_back and operation.acted_at
+    is_updated = operation is not None and state is NodeState.RETURNED and operation.acted_at
     is_quarantined = _is_quarantined(standing, operation)
     things = set()
     if is_out or standing.holds or is_quarantined or _stays_out_for_termination(snapshot, standing):
@@ -51,16 +47,16 @@ def wishes_for(
         things.add(Owned.EXCLUSION)
     if standing.preservation.until:
         things.add(Owned.SHIELD)
-    stand_in = operation.replacement_uid if operation and operation.kind is Kind.SURGE else None
+    stand_in = operation.replacement_uid if operation and operation.plan is Plan.SURGE_REPLACE else None
     return Wishes(
         frozenset(things),
         taint=member.want is Want.UPDATE and not is_updated,
-        finalizer=group is not None and group.spec.drain_on_delete and not _may_go(standing, operation),
-        hooks=hooks_to_stamp(group.spec.hooks, operation.kind) if group and operation else (),
+        finalizer=group is not None and group.spec.drain_on_delete and state is not NodeState.DELETED,
+        hooks=_hooks(standing, operation),
         annotations=_annotations(snapshot, standing, operation),
         marks=Marks(
             holds={hold.key: hold.digest for hold in standing.holds},
-            operation=_mark(snapshot, standing, operation, acts_now) if operation else None,
+            operation=_mark(standing, operation) if operation else None,
             quarantined=is_quarantined,
             stand_in=(stand_in or standing.marks.stand_in) if member.groups else "",
         ),
@@ -69,17 +65,9 @@ def wishes_for(
 
 def _is_vacated(standing: Standing, operation: Operation | None) -> bool:
     """Whether no pod here must still serve. A node that is out of the load balancers stays out while it is Drained."""
-    if operation and (operation.leaves_load_balancers or is_past_mark(standing, operation)):
+    if operation and (operation.leaves_load_balancers or standing.is_committed(operation)):
         return True
     return Owned.EXCLUSION in standing.marks.owned and standing.node.status.status_of(names.DRAINED) == "True"
-
-
-def _may_go(standing: Standing, operation: Operation | None) -> bool:
-    """A provider that replaces a machine deletes its Node, and the update then waits for that Node to go."""
-    if operation is None:
-        return False
-    is_awaited = operation.kind is Kind.UPDATE and Phase.RETURNING in (operation.phase, operation.halted_in)
-    return operation.is_cleared or (is_awaited and standing.node.is_deleting)
 
 
 def _stays_out_for_termination(snapshot: NodeSnapshot, standing: Standing) -> bool:
@@ -99,25 +87,35 @@ def _is_quarantined(standing: Standing, operation: Operation | None) -> bool:
     return was and (member.health is Health.FAILED or is_unjudged) and not member.quarantine_declined
 
 
-def _mark(snapshot: NodeSnapshot, standing: Standing, operation: Operation, acts_now: bool) -> OperationMark:
-    earlier = mark_of(standing, operation)
-    if earlier and earlier.acted_at:
+def _hooks(standing: Standing, operation: Operation | None) -> tuple[str, ...] | None:
+    """They are stamped once, with the operation's cordon."""
+    if operation is None or standing.group is None or node_state(operation) is NodeState.MARKED:
+        return None if operation and standing.mark_of(operation) else ()
+    has_cordoned = (mark := standing.mark_of(operation)) is not None and step_of(mark).node is not NodeState.MARKED
+    return None if has_cordoned else hooks_to_stamp(standing.group.spec.hooks, operation.kind)
+
+
+def _mark(standing: Standing, operation: Operation) -> OperationMark:
+    earlier = standing.mark_of(operation)
+    if earlier and earlier.acted_at and not operation.acted_at:  # the commit point, which the step has yet to see
         return earlier
-    acted_at, boot_id = operation.acted_at, operation.target.boot_id if operation.target else ""
-    before = operation.before
-    if acts_now:
-        acted_at, boot_id = snapshot.now, standing.node.boot_id
-        pods = snapshot.contents.pods if snapshot.contents else ()
-        before = before_of(standing.node, pods, operation.drain.ready_before)
+    checkpoint = last_checkpoint(operation)
+    if checkpoint is None and earlier:
+        return earlier
     return OperationMark(
         operation.id,
         operation.kind,
+        operation.plan,
+        (checkpoint or step_of(operation)).__name__,
+        operation.action,
         operation.group,
+        operation.rollout_id,
         operation.termination_reason,
-        operation.replace,
-        acted_at,
-        boot_id,
-        before,
+        operation.call.attempt,
+        operation.surged_at,
+        operation.acted_at,
+        operation.target.boot_id if operation.target and operation.acted_at else "",
+        operation.before,
     )
 
 
@@ -135,10 +133,12 @@ def _annotations(snapshot: NodeSnapshot, standing: Standing, operation: Operatio
         changes[names.SKIPPED] = None
     skip = f"skipped: {standing.member.skip}"[:LONGEST_MESSAGE] if standing.member.skip else None
     changes[names.WAITING] = published_wait(operation, snapshot.now) if operation else skip
-    if operation and operation.phase is Phase.SETTLING and operation.kind is not Kind.SURGE:
+    if operation and step_of(operation) is Uncordon:
         changes |= freshness.annotations_after_update(standing.node, operation)
         if operation.kind is Kind.TERMINATE:  # a new machine has taken over the Node, and the request was for the old
             changes[names.TERMINATE] = None
+    peers = expected_peers(standing.node, snapshot.control_plane) if snapshot.control_plane else set()
+    changes[names.CONTROL_PLANE_PEERS] = as_peers(peers)
     if not standing.member.groups and standing.node.annotations.get(names.PRESERVE) == "auto-preserved":
         changes[names.PRESERVE] = None
     return changes

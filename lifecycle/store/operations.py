@@ -1,18 +1,19 @@
 """Operations, and what else a node's and a group's passes remember."""
 
-from collections.abc import Mapping
-from datetime import datetime
+from collections.abc import Iterable, Mapping
 from uuid import UUID
 
-import msgspec
 from sqlalchemy.exc import IntegrityError
 
+from lifecycle.model import names
 from lifecycle.model.operation import Kind, Member, Operation, Phase
-from lifecycle.model.snapshot import GroupMemory
+from lifecycle.model.snapshot import GroupMemory, PastUpdate, RolloutRecord
 from lifecycle.model.work import NODE, Key
 from lifecycle.store.database import OutdatedError, Tx, to_json
+from lifecycle.store.formats import opened
 
 _CHANGING = (
+    "kind",  # a surge of format 1 becomes an update
     "phase",
     "finished_at",
     "waiting_for",
@@ -31,15 +32,16 @@ def save(tx: Tx, operation: Operation) -> None:
     try:
         saved = tx.run(
             f"""
-            INSERT INTO operations (id, cluster, kind, node_name, node_uid, node_group, actor, reason, started_at,
+            INSERT INTO operations (id, cluster, rollout_id, node_name, node_uid, node_group, actor, reason, started_at,
                                     {", ".join(_CHANGING)})
-            VALUES (:id, :cluster, :kind, :node_name, :node_uid, :node_group, :actor, :reason, :started_at,
+            VALUES (:id, :cluster, :rollout_id, :node_name, :node_uid, :node_group, :actor, :reason, :started_at,
                     {", ".join(f":{column}" for column in _CHANGING)})
             ON CONFLICT (id) DO UPDATE SET {", ".join(f"{column} = excluded.{column}" for column in _CHANGING)}
             WHERE operations.finished_at IS NULL RETURNING 1
             """,
             id=operation.id,
             kind=operation.kind.value,
+            rollout_id=operation.rollout_id,
             node_name=operation.node_name,
             node_uid=operation.node_uid,
             node_group=operation.group,
@@ -70,11 +72,11 @@ def is_known(tx: Tx, operation_id: str) -> bool:
     return tx.run("SELECT 1 FROM operations WHERE id = :id", id=UUID(operation_id)).first() is not None
 
 
-def previous_update(tx: Tx, node_name: str, node_uid: str) -> Operation | None:
+def previous_update(tx: Tx, node_name: str, node_uid: str) -> PastUpdate | None:
     """The last finished update of this node, or the one that it came from."""
-    state = tx.run(
+    row = tx.run(
         """
-        SELECT CAST(state AS text) FROM operations
+        SELECT phase, started_at, finished_at, coalesce(state->'causes', '[]') AS causes FROM operations
         WHERE cluster = :cluster AND kind = :kind AND finished_at IS NOT NULL
           AND ((node_name = :name AND node_uid = :uid) OR replacement_uid = :uid)
         ORDER BY started_at DESC LIMIT 1
@@ -82,24 +84,45 @@ def previous_update(tx: Tx, node_name: str, node_uid: str) -> Operation | None:
         kind=Kind.UPDATE.value,
         name=node_name,
         uid=node_uid,
-    ).scalar()
-    return msgspec.json.decode(state, type=Operation) if state else None
+    ).first()
+    return opened(row._asdict(), PastUpdate) if row else None
 
 
-def successes_since(tx: Tx, group: str, since: datetime) -> dict[str, int]:
-    """The kinds of operation that have succeeded. The search stops at the first of each."""
-    rows = tx.run(
-        """
-        SELECT wanted, 1 FROM unnest(CAST(:kinds AS text[])) AS wanted WHERE EXISTS (
-            SELECT FROM operations WHERE cluster = :cluster AND node_group = :group AND started_at >= :since
-                                     AND kind = wanted AND phase = :phase)
-        """,
-        kinds=[Kind.UPDATE.value, Kind.SURGE.value],
+def has_succeeded(tx: Tx, operation_id: str) -> bool:
+    sql = f"SELECT 1 FROM operations WHERE id = :id AND phase = '{Phase.SUCCEEDED}'"
+    return tx.run(sql, id=UUID(operation_id)).first() is not None
+
+
+def grant_slot(tx: Tx, operation_id: str) -> None:
+    tx.run("UPDATE operations SET slot_granted = true WHERE id = :id", id=UUID(operation_id))
+
+
+def scaled_down(tx: Tx, node_names: Iterable[str]) -> frozenset[str]:
+    """Those whose last operation was a termination that a person asked for, with no replacement."""
+    sql = f"""
+        SELECT node_name FROM (
+            SELECT DISTINCT ON (node_name) node_name, kind, state FROM operations
+            WHERE cluster = :cluster AND node_name = ANY(:names) ORDER BY node_name, started_at DESC
+        ) AS latest
+        WHERE state->>'termination_reason' = '{names.SCALE_DOWN}'
+          AND state ? 'drained_at' AND NOT state ? 'follows_deletion'
+    """
+    return frozenset(tx.run(sql, names=list(node_names)).scalars())
+
+
+def begin_rollout(tx: Tx, group: str, rollout: RolloutRecord) -> None:
+    tx.run(
+        """INSERT INTO rollouts (id, cluster, node_group, actor, started_at)
+           VALUES (:id, :cluster, :group, :actor, :started_at) ON CONFLICT (id) DO UPDATE SET finished_at = NULL""",
+        id=UUID(rollout.id),
         group=group,
-        since=since,
-        phase=Phase.SUCCEEDED.value,
+        actor=_text(rollout.actor),
+        started_at=rollout.started_at,
     )
-    return {kind: number for kind, number in rows}
+
+
+def end_rollout(tx: Tx, rollout: RolloutRecord) -> None:
+    tx.run("UPDATE rollouts SET finished_at = clock_timestamp() WHERE id = :id", id=UUID(rollout.id))
 
 
 def typical_update(tx: Tx, group: str) -> tuple[float | None, int]:
@@ -147,7 +170,7 @@ def last_known_members(tx: Tx, group: str) -> list[Key]:
 
 def group_memory(tx: Tx, group: str) -> GroupMemory:
     state = tx.run("SELECT state FROM groups WHERE cluster = :cluster AND name = :name", name=group).scalar()
-    return msgspec.convert(state or {}, GroupMemory)
+    return opened(state or {}, GroupMemory)
 
 
 def save_group_memory(tx: Tx, group: str, memory: GroupMemory | None) -> None:

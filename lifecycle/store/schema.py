@@ -56,6 +56,8 @@ transitions = Table(
     # Ids are handed out before commit, so a reader that follows the table pages by transaction instead.
     _required("xid", BigInteger, "pg_current_xact_id()::text::bigint"),
     Column("dedupe", Text),
+    Column("rollout_id", Uuid),
+    Index("transitions_by_rollout", "rollout_id", postgresql_where=text("rollout_id IS NOT NULL")),
     Index("transitions_once", "dedupe", unique=True, postgresql_where=text("dedupe IS NOT NULL")),
     Index("transitions_by_name", "name", "at"),
     Index("transitions_by_time", "at"),
@@ -154,12 +156,26 @@ operations = Table(
     _required("costs", JSONB),
     Column("replacement_uid", Text),
     _required("state", JSONB),
+    Column("rollout_id", Uuid),
+    _required("slot_granted", Boolean, "false"),
+    Index("operations_by_rollout", "rollout_id", postgresql_where=text("rollout_id IS NOT NULL")),
     Index("one_operation_a_node", "cluster", "node_uid", unique=True, postgresql_where=text("finished_at IS NULL")),
     Index("one_operation_a_replacement", "replacement_uid", unique=True),
     Index("operations_by_group", "node_group", "started_at"),
     Index("operations_by_node", "node_name", "started_at"),
     Index("operations_by_time", "started_at"),
     Index("operations_by_outcome", "cluster", "kind", "phase", postgresql_where=text("finished_at IS NOT NULL")),
+)
+
+rollouts = Table(
+    "rollouts",
+    metadata,
+    Column("id", Uuid, primary_key=True),
+    _required("cluster", Text),
+    _required("node_group", Text),
+    _required("actor", Text),
+    _required("started_at", Time),
+    Column("finished_at", Time),
 )
 
 intents = Table(

@@ -1,16 +1,20 @@
 """The nodes as a group's pass sees them when it hands out slots."""
 
+from typing import Any
+
 import msgspec
+from msgspec.structs import replace
 
 from lifecycle.model import names
+from lifecycle.model.formats import VERSION, UnreadableError
 from lifecycle.model.groups import Group
 from lifecycle.model.operation import Health, Member, Want
 from lifecycle.model.view import NEXT_IN_LINE, Crowd, Seat
 from lifecycle.store.database import Tx, to_json
+from lifecycle.store.formats import OPERATION, open_operation, opened
 
 _SLOTS_LOCK = 0x736C6F74
 
-_decode_seats = msgspec.json.Decoder(list[Seat]).decode
 _decode_crowds = msgspec.json.Decoder(list[Crowd]).decode
 
 # A plain member has nothing about it but what any Running member may have, so a new field makes it a seat.
@@ -19,18 +23,23 @@ _SEATS = f"""
         SELECT coalesce(n.uid, o.node_uid) AS uid, coalesce(n.name, o.node_name) AS name,
                coalesce(n.labels, '{{}}') AS labels, n.created_at,
                coalesce(n.is_ready, false) AS is_ready, coalesce(n.is_cordoned, false) AS is_cordoned,
-               coalesce(m.state, '{{}}') AS member, m.auto_preserve, o.state AS operation,
+               coalesce(m.state, '{{}}') AS member, m.auto_preserve, o.operation,
+               coalesce(n.facts ? 'deleting', false) AS is_deleting,
+               coalesce(n.facts->>'version/kubelet', '') AS kubelet_version,
+               coalesce(n.facts->>'annotation/{names.CONTROL_PLANE_PEERS}', '') AS control_plane_peers,
                coalesce(
                    o.id IS NULL AND n.is_ready AND NOT n.is_cordoned AND m.auto_preserve IS NULL
                    AND n.labels @> CAST(:labels AS jsonb) AND NOT n.labels ? '{names.CONTROL_PLANE}'
-                   AND m.state - '{{health,want,causes,next_cause_at,budgets,would_stall,termination_reason}}'::text[]
+                   AND ('{{"version": {VERSION}}}' || m.state)
+                       - '{{health,want,causes,next_cause_at,budgets,would_stall,termination_reason}}'::text[]
                        = CAST(:plain AS jsonb)
                    AND coalesce(m.state->>'health' = '{Health.RUNNING}', true)
                    AND coalesce(m.state->>'want' = '{Want.UPDATE}', true)
                    AND coalesce(CAST(m.state->>'next_cause_at' AS timestamptz) > clock_timestamp(), true),
                    false) AS is_plain
         FROM (SELECT * FROM nodes WHERE cluster = :cluster) AS n
-        FULL JOIN (SELECT * FROM operations WHERE cluster = :cluster AND finished_at IS NULL) AS o
+        FULL JOIN (SELECT id, node_uid, node_name, {OPERATION} AS operation FROM operations
+                   WHERE cluster = :cluster AND finished_at IS NULL) AS o
             ON o.node_uid = n.uid
         LEFT JOIN members AS m ON m.cluster = :cluster AND m.uid = n.uid
         WHERE n.labels @> CAST(:labels AS jsonb) OR o.id IS NOT NULL OR NOT n.is_ready OR n.is_cordoned
@@ -44,7 +53,7 @@ _SEATS = f"""
         UNION SELECT member->>'stand_in' FROM counted WHERE NOT is_plain AND member ? 'stand_in'
     )
     SELECT
-        (SELECT CAST(json_agg(counted) AS text) FROM counted WHERE NOT is_plain OR uid IN (SELECT uid FROM named)),
+        (SELECT json_agg(counted) FROM counted WHERE NOT is_plain OR uid IN (SELECT uid FROM named)),
         (SELECT CAST(json_agg(crowds) AS text) FROM (
             SELECT count(*) AS size, coalesce(member->'causes', '[]') AS causes, member ? 'want' AS is_queued
             FROM counted WHERE is_plain AND uid NOT IN (SELECT uid FROM named) GROUP BY 2, 3) AS crowds)
@@ -64,7 +73,16 @@ def seats_and_crowds(tx: Tx, group: Group | None, revision: str = "") -> tuple[l
         plain=to_json(Member((group.name,), revision)) if group else None,
         by_zone=group is not None and group.spec.rollout.one_zone_at_a_time,
     ).one()
-    return _decode_seats(seats or "[]"), _decode_crowds(crowds or "[]")
+    return list(map(_seat, seats or ())), _decode_crowds(crowds or "[]")
+
+
+def _seat(row: dict[str, Any]) -> Seat:
+    known: dict[str, Any] = row | {"member": {}, "operation": None}
+    try:
+        operation = open_operation(row["operation"]) if row["operation"] else None
+        return replace(opened(known, Seat), member=opened(row["member"], Member), operation=operation)
+    except UnreadableError:  # its own pass says so. Here it counts as out of service, and wants nothing
+        return replace(opened(known, Seat), is_cordoned=True)
 
 
 def fleet_size(tx: Tx) -> int:

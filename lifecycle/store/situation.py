@@ -1,16 +1,12 @@
 """All that a pass needs from the database before it decides, read in one statement."""
 
-import msgspec
-
 from lifecycle.model import names, work
-from lifecycle.model.operation import Member, Operation
+from lifecycle.model.operation import Member
 from lifecycle.model.situation import Situation
 from lifecycle.store.database import Tx
+from lifecycle.store.formats import OPERATION, open_operation, opened
 from lifecycle.store.objects import as_fleet, as_group
 from lifecycle.store.streams import IS_SEEING
-
-_decode_member = msgspec.json.Decoder(Member).decode
-_decode_operation = msgspec.json.Decoder(Operation).decode
 
 
 def read_situation(tx: Tx, key: work.Key) -> Situation:
@@ -24,8 +20,8 @@ def read_situation(tx: Tx, key: work.Key) -> Situation:
             (SELECT jsonb_object_agg(name, position) FROM streams WHERE cluster = :cluster AND seen_at IS NOT NULL),
             (SELECT seeing_since FROM streams WHERE cluster = :cluster AND name = '{work.NODES}' AND {IS_SEEING}),
             EXISTS (SELECT FROM intents WHERE cluster = :cluster AND owner = :owner AND NOT is_settled),
-            CAST(m.state AS text), m.auto_preserve,
-            (SELECT CAST(state AS text) FROM operations
+            m.state, m.auto_preserve,
+            (SELECT {OPERATION} FROM operations
              WHERE cluster = :cluster AND node_uid = :uid AND finished_at IS NULL)
         FROM (SELECT) AS always LEFT JOIN members AS m ON m.cluster = :cluster AND m.uid = :uid
         """,
@@ -41,7 +37,7 @@ def read_situation(tx: Tx, key: work.Key) -> Situation:
         positions or {},
         seeing_since,
         has_open_intents,
-        _decode_member(member) if member else None,
+        opened(member, Member) if member else None,
         auto_preserve,
-        _decode_operation(operation) if operation else None,
+        open_operation(operation) if operation else None,
     )

@@ -13,7 +13,12 @@ class SqlRecords(Tx):
     save_operation = operations.save
     is_known = operations.is_known
     previous_update = operations.previous_update
-    successes_since = operations.successes_since
+    has_succeeded = operations.has_succeeded
+    grant_slot = operations.grant_slot
+    scaled_down = operations.scaled_down
+    begin_rollout = operations.begin_rollout
+    end_rollout = operations.end_rollout
+    control_plane_names = view.control_plane_names
     save_member = operations.save_member
     save_verdicts = operations.save_verdicts
     last_known_members = operations.last_known_members

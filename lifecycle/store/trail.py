@@ -1,25 +1,26 @@
 """Adding to the audit trail, directly or by way of intents."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from uuid import uuid4
 
-import msgspec
 from msgspec.structs import replace
 
 from lifecycle.model.audit import Action, Declared, Intent, Transition
+from lifecycle.model.formats import UnreadableError
 from lifecycle.store.database import Tx, to_json
-
-_decode_intent = msgspec.json.Decoder(Intent).decode
+from lifecycle.store.formats import opened
 
 
 def _insertion(condition: str) -> str:
     return f"""
         INSERT INTO transitions (cluster, kind, name, uid, node_group, operation_id, action, from_state, to_state,
-                                 actor, actor_kind, reason, detail, dedupe)
+                                 actor, actor_kind, reason, detail, dedupe, rollout_id)
         SELECT :cluster, r->>'kind', r->>'name', r->>'uid', r->>'node_group', CAST(r->>'operation_id' AS uuid),
                r->>'action', r->>'from_state', r->>'to_state',
                coalesce(r->'actor'->>'name', 'unknown'), coalesce(r->'actor'->>'kind', 'unknown'),
-               coalesce(r->'actor'->>'reason', ''), coalesce(r->'detail', '{{}}'), r->>'dedupe'
+               coalesce(r->'actor'->>'reason', ''), coalesce(r->'detail', '{{}}'), r->>'dedupe',
+               (SELECT rollout_id FROM operations WHERE id = CAST(r->>'operation_id' AS uuid))
         FROM jsonb_array_elements(CAST(:rows AS jsonb)) WITH ORDINALITY AS given (r, place)
         WHERE {condition} ORDER BY place
         ON CONFLICT (dedupe) WHERE dedupe IS NOT NULL DO NOTHING
@@ -55,11 +56,15 @@ def declare(tx: Tx, owner: str, intents: Sequence[Intent]) -> list[Declared]:
 def _lock(tx: Tx, condition: str, **values: object) -> list[Declared]:
     """In one order for everyone. Whoever holds an open intent's lock is the one who records its rows."""
     rows = tx.run(
-        f"""SELECT CAST(id AS text), CAST(body AS text), is_settled FROM intents
+        f"""SELECT CAST(id AS text), body, is_settled FROM intents
             WHERE cluster = :cluster AND {condition} ORDER BY id FOR UPDATE""",
         **values,
     )
-    return [Declared(one, _decode_intent(body), is_settled) for one, body, is_settled in rows]
+    declared = []
+    for one, body, is_settled in rows:
+        with suppress(UnreadableError):  # it stays for the release that wrote it
+            declared.append(Declared(one, opened(body, Intent), is_settled))
+    return declared
 
 
 def left_open_by(tx: Tx, owner: str) -> list[Declared]:

@@ -5,6 +5,7 @@ from datetime import datetime
 
 import msgspec
 
+from lifecycle.model import names
 from lifecycle.model.view import NodeView
 from lifecycle.store.database import Tx, to_json
 
@@ -32,8 +33,14 @@ def newcomers(tx: Tx, match_labels: Mapping[str, str], since: datetime) -> list[
     """Nodes that joined after this instant and are nobody's replacement yet. Creation times have whole seconds."""
     condition = """labels @> CAST(:labels AS jsonb) AND first_seen_at >= :since
                    AND created_at >= date_trunc('second', CAST(:since AS timestamptz))
-                   AND NOT EXISTS (SELECT FROM operations WHERE replacement_uid = nodes.uid)"""
+                   AND NOT EXISTS (SELECT FROM operations WHERE replacement_uid = nodes.uid)
+                   AND NOT EXISTS (SELECT FROM members WHERE cluster = :cluster AND state->>'stand_in' = nodes.uid)"""
     return _views(tx, condition, labels=to_json(match_labels), since=since)
+
+
+def control_plane_names(tx: Tx) -> frozenset[str]:
+    sql = f"SELECT name FROM nodes WHERE cluster = :cluster AND labels ? '{names.CONTROL_PLANE}'"
+    return frozenset(tx.run(sql).scalars())
 
 
 def all_uids(tx: Tx) -> set[str]:

@@ -14,7 +14,7 @@ from lifecycle.kube.api import Api
 from lifecycle.model import names
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.holds import Batch
-from lifecycle.model.marks import DrainState, Progress, read_marks, read_progress
+from lifecycle.model.marks import DrainState, Progress, marks_to_show, read_progress
 from lifecycle.model.objects import Node
 from lifecycle.model.policy import OnTimeout
 from lifecycle.model.text import digest, slug, some
@@ -139,7 +139,7 @@ def _follow(api: Api, asked: Sequence[Node], key: str, limit: float, screen: Lin
     for seen in Feed(api).add(paths.NODES, asked):
         if seen and isinstance(node := seen.object, Node) and node.uid in values and node.uid not in results:
             progress = _progress(node, key, values[node.uid])
-            if progress or read_marks(node).holds.get(key) == digest(values[node.uid]):
+            if progress or marks_to_show(node).holds.get(key) == digest(values[node.uid]):
                 patience = None
             if result := _result(node, seen.is_gone, node.annotations.get(key) == values[node.uid], progress):
                 results[node.uid] = result

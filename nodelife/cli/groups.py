@@ -7,12 +7,13 @@ import typer
 
 from lifecycle.kube import paths
 from lifecycle.kube.api import Api
-from lifecycle.kube.nodes import annotate
+from lifecycle.kube.nodes import annotate, control_plane_nodes
 from lifecycle.kube.policies import fetch_fleet, fetch_groups
 from lifecycle.model import names
 from lifecycle.model.groups import Resource, halt_key
 from lifecycle.model.objects import Node
 from lifecycle.model.text import stamp
+from lifecycle.rules.control_plane import as_peers, peers_of
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
 from nodelife.cli.targets import find_fleet, find_group, object_name
 
@@ -54,12 +55,21 @@ def abort(group: GroupName = None, kubeconfig: Kubeconfig = None, context: Conte
     say(f"{subject} is aborted, and paused until `nodelife resume`. Updates that reached their provider will finish.")
 
 
+def _forget_control_plane_node(api: Api, name: str) -> bool:
+    peers = [peer for peer in control_plane_nodes(api) if name in peers_of(peer)]
+    for peer in peers:
+        annotate(api, paths.NODES, peer, {names.CONTROL_PLANE_PEERS: as_peers(peers_of(peer) - {name})})
+    if peers:
+        say(f"{name}: the other control-plane nodes no longer wait for it")
+    return bool(peers)
+
+
 def retry(
     nodes: Annotated[list[str], typer.Argument(metavar="NODE...", show_default=False)],
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Clear the halt that a node caused, or take up an update that a manual uncordon declined."""
+    """Clear a node's halt, take up an update that was declined, or go on without a control-plane node that has gone."""
     api = cluster(kubeconfig, context)
     groups, is_complete = fetch_groups(api), True
     for name in map(object_name, nodes):
@@ -68,10 +78,11 @@ def retry(
             annotate(api, paths.NODE_GROUPS, group.resource, {halt_key(name): None})
             say(f"{name}: its halt of group {group.name} is cleared")
         node = api.find(paths.of(paths.NODES, name), Node)  # the node behind a halt may be gone
+        is_forgotten = node is None and _forget_control_plane_node(api, name)
         if node and names.DECLINED_AT in node.annotations:
             annotate(api, paths.NODES, node, {names.DECLINED_AT: None})
             say(f"{name}: it may be updated again")
-        elif not halted:
+        elif not halted and not is_forgotten:
             say(f"{name}: nothing to retry. `nodelife status` lists the halts", error=True)
             is_complete = False
     if not is_complete:

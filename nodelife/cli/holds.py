@@ -13,7 +13,7 @@ from lifecycle.kube.nodes import annotate
 from lifecycle.model import limits, names
 from lifecycle.model.errors import NodelifeError, UsageError
 from lifecycle.model.holds import Hold, read_hold, read_holds
-from lifecycle.model.marks import read_marks
+from lifecycle.model.marks import marks_to_show
 from lifecycle.model.objects import Node
 from lifecycle.model.text import digest, slug, some
 from lifecycle.rules.ownership import has_foreign_cordon
@@ -71,7 +71,7 @@ def cordon(
     asked = place(api, found, key, [value] * len(found))
 
     def is_served(node: Node) -> bool:
-        return node.spec.unschedulable and read_marks(node).holds.get(key) == digest(value)
+        return node.spec.unschedulable and marks_to_show(node).holds.get(key) == digest(value)
 
     for node in asked if no_wait else _once(api, asked, is_served, REQUEST_STANDS):
         say(f"{node.name}: {'cordon requested' if no_wait else 'cordoned'} by {holder}")
@@ -87,7 +87,7 @@ def _held_by(node: Node, holder: str | None) -> list[Hold]:
 
 
 def _why_cordoned(node: Node) -> str:
-    marks = read_marks(node)
+    marks = marks_to_show(node)
     if holds := read_holds(node.annotations):
         return f"held by {some({hold.holder for hold in holds}, 10)}"
     if marks.operation:
@@ -121,7 +121,7 @@ def uncordon(
         say(f"{node.name}: no hold{f' by {who}' if who else ''}; {state}")
 
     def is_served(node: Node) -> bool:
-        return not any(key in read_marks(node).holds and key not in node.annotations for key in keys[node.uid])
+        return not any(key in marks_to_show(node).holds and key not in node.annotations for key in keys[node.uid])
 
     advice = "The hold is gone, and `nodelife release` lifts the cordon without a service"
     for node in released if no_wait else _once(api, released, is_served, advice):

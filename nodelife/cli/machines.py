@@ -15,7 +15,7 @@ from lifecycle.kube.volumes import local_volumes
 from lifecycle.model import names
 from lifecycle.model.errors import NodelifeError, UsageError
 from lifecycle.model.groups import groups_of
-from lifecycle.model.marks import read_marks
+from lifecycle.model.marks import marks_to_show
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import Kind, Want
 from lifecycle.model.termination import Termination, termination_reason
@@ -97,5 +97,5 @@ def preserve(
 
 
 def _warn_if_it_may_be_replaced(node: Node) -> None:
-    if (mark := read_marks(node).operation) and mark.kind is Kind.UPDATE and mark.acted_at:
+    if (mark := marks_to_show(node).operation) and mark.kind is Kind.UPDATE and mark.acted_at:
         say(f"{node.name}: its provider is updating it; if that replaces the Node, this request goes too", error=True)

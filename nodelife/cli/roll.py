@@ -13,18 +13,19 @@ from lifecycle.kube.nodes import annotate
 from lifecycle.kube.policies import fetch_fleet
 from lifecycle.model import names
 from lifecycle.model.errors import NodelifeError
-from lifecycle.model.groups import Group, Resource, Roll, is_aborted, read_group
-from lifecycle.model.marks import as_annotation, read_marks
+from lifecycle.model.groups import Group, Resource, Roll, is_aborted
+from lifecycle.model.marks import as_annotation, marks_to_show
 from lifecycle.model.objects import Condition, Node
 from lifecycle.model.operation import Kind
+from lifecycle.providers.table import read_group
 from lifecycle.rules.activity import activity_of
-from lifecycle.rules.gates import halted
+from lifecycle.rules.safety.halted import halt_wait
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
 from nodelife.cli.display import Lines, display
 from nodelife.cli.following import Feed, Patience
 from nodelife.cli.targets import Holder, NoWait, all_nodes, find_group, holder_name
 
-# Waiting does not end these. The last three may also show for a moment while members are looked at.
+# Waiting does not end these. The later ones may also show for a moment while members are looked at.
 _DEAD_ENDS = {
     "Halted": 0,
     "InvalidSpec": 0,
@@ -33,6 +34,8 @@ _DEAD_ENDS = {
     "NodesSkipped": 2,
     "ControlPlaneSkipped": 2,
     "OverlappingGroups": 2,
+    "ControlPlaneMissing": 2,
+    "VersionSkew": 2,
 }
 
 
@@ -75,12 +78,12 @@ def roll(
 def _refuse_if_futile(api: Api, group: Group) -> None:
     if group.problem and not group.problem.startswith(names.ROLL):
         raise NodelifeError(f"group {group.name}: {group.problem}")
-    if group.spec.provider is None:
+    if group.provider is None:
         raise NodelifeError(f"group {group.name} has nothing to update its nodes with. Set spec.provider")
     if is_aborted(group, fetch_fleet(api)):
         which = f" {group.name}" if group.is_aborted else ""
         raise NodelifeError(f"the {'group' if which else 'fleet'} is aborted. Run `nodelife resume{which}` first")
-    if wait := halted(group):
+    if wait := halt_wait(group):
         raise NodelifeError(wait.message.replace("\n", "; "))
 
 
@@ -91,12 +94,11 @@ def _follow(api: Api, group: Group, screen: Lines) -> bool:
     patience: Patience | None = Patience(f"It stands until `nodelife abort {group.name}`")
     busy: set[str] = set()
     dead_ends = dict(_DEAD_ENDS)
-    fleet = fetch_fleet(api)
     stop: Condition | None = None
     stopped_at = 0.0
     for seen in feed:
         if seen and isinstance(seen.object, Node):
-            activity = activity_of(seen.object, [group], fleet, datetime.now(UTC))
+            activity = activity_of(seen.object, [group])
             _show_node(screen, seen.object, activity, seen.is_gone, busy)
             if names.UPDATE_TAINT in (taint.key for taint in seen.object.spec.taints):
                 patience = None
@@ -121,8 +123,8 @@ def _follow(api: Api, group: Group, screen: Lines) -> bool:
 
 
 def _show_node(screen: Lines, node: Node, activity: str, is_gone: bool, busy: set[str]) -> None:
-    operation = read_marks(node).operation
-    if operation and operation.kind in (Kind.UPDATE, Kind.SURGE) and not is_gone:
+    operation = marks_to_show(node).operation
+    if operation and operation.kind is Kind.UPDATE and not is_gone:
         busy.add(node.uid)
         screen.show(node.name, activity)
     elif node.uid in busy:

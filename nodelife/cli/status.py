@@ -1,15 +1,14 @@
 """`nodelife status`: groups, operations, holders and blockers, read from the cluster alone."""
 
-from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import typer
 
 from lifecycle.kube.policies import fetch_fleet, fetch_groups
 from lifecycle.model import names
-from lifecycle.model.groups import Fleet, Group, groups_of
+from lifecycle.model.groups import Group, groups_of
 from lifecycle.model.holds import read_holds
-from lifecycle.model.marks import read_marks
+from lifecycle.model.marks import marks_to_show
 from lifecycle.model.objects import Node
 from lifecycle.model.text import count, stamp
 from lifecycle.rules.activity import activity_of
@@ -19,8 +18,8 @@ from nodelife.cli.common import Context, Format, Kubeconfig, Output, cluster, pr
 from nodelife.cli.targets import all_nodes, find_nodes
 
 
-def _describe_node(node: Node, groups: tuple[Group, ...], fleet: Fleet) -> dict[str, Any]:
-    marks, holds = read_marks(node), read_holds(node.annotations)
+def _describe_node(node: Node, groups: tuple[Group, ...]) -> dict[str, Any]:
+    marks, holds = marks_to_show(node), read_holds(node.annotations)
     cordon = "" if not node.spec.unschedulable else "someone else's" if has_foreign_cordon(node, marks) else "ours"
     return {
         "name": node.name,
@@ -32,7 +31,7 @@ def _describe_node(node: Node, groups: tuple[Group, ...], fleet: Fleet) -> dict[
             for hold in holds
         ],
         "operation": marks.operation,
-        "activity": activity_of(node, groups, fleet, datetime.now(UTC)),
+        "activity": activity_of(node, groups),
         "hooks": [key for key in node.annotations if key.startswith(tuple(REASONS))],
         "conditions": [one for one in node.status.conditions if one.type in names.NODE_CONDITIONS],
     }
@@ -48,7 +47,7 @@ def _is_notable(node: Node) -> bool:
     is_asked_for = not {names.TERMINATE, names.WAITING}.isdisjoint(node.annotations) or bool(
         read_holds(node.annotations)
     )
-    return is_out or is_preserved or is_asked_for or read_marks(node).operation is not None
+    return is_out or is_preserved or is_asked_for or marks_to_show(node).operation is not None
 
 
 def status(
@@ -61,11 +60,11 @@ def status(
     api = cluster(kubeconfig, context)
     groups, fleet = fetch_groups(api), fetch_fleet(api)
     if node is not None:
-        described = _describe_node(find_nodes(api, [node])[0], groups, fleet)
+        described = _describe_node(find_nodes(api, [node])[0], groups)
         print_json(described) if output is Format.JSON else _print_node(described)
         return
     nodes, is_paused = all_nodes(api), fleet.is_paused
-    notable = [_describe_node(one, groups, fleet) for one in nodes if _is_notable(one)]
+    notable = [_describe_node(one, groups) for one in nodes if _is_notable(one)]
     if output is Format.JSON:
         print_json({"paused": is_paused, "groups": list(map(_describe_group, groups)), "nodes": notable})
         return

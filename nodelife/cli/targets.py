@@ -12,10 +12,11 @@ from lifecycle.kube.contents import in_parallel
 from lifecycle.kube.errors import ApiError
 from lifecycle.model import names, text
 from lifecycle.model.errors import NodelifeError, UsageError
-from lifecycle.model.groups import Group, Resource, read_group
+from lifecycle.model.groups import Group, Resource
 from lifecycle.model.objects import Node
 from lifecycle.model.selector import Selector, parse_selector
 from lifecycle.model.settings import read_settings
+from lifecycle.providers.table import read_group
 
 NodeNames = Annotated[list[str] | None, typer.Argument(metavar="NODE...", show_default=False)]
 NodeSelector = Annotated[str, typer.Option("--selector", "-l", help="Choose the nodes by label.", show_default=False)]

@@ -9,7 +9,8 @@ import yaml
 
 from lifecycle.model import work
 from lifecycle.model.errors import UsageError
-from lifecycle.model.groups import Group, unapplied
+from lifecycle.model.groups import Group
+from lifecycle.providers.table import unapplied
 
 LARGEST_FILE = 3 << 20  # the API server's own limit for one request
 

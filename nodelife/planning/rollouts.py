@@ -11,24 +11,28 @@ from msgspec.structs import replace
 
 from lifecycle.kube import paths
 from lifecycle.kube.api import Api
-from lifecycle.kube.nodes import cluster_id
+from lifecycle.kube.nodes import cluster_id, server_version
 from lifecycle.kube.policies import fetch_fleet, fetch_groups
 from lifecycle.model import names
 from lifecycle.model.errors import NodelifeError
+from lifecycle.model.formats import UnreadableError
 from lifecycle.model.groups import Fleet, Group, Roll
 from lifecycle.model.holds import options_from
 from lifecycle.model.objects import Node
-from lifecycle.model.operation import Member, Want
-from lifecycle.model.policy import DrainRule, ProviderSpec
-from lifecycle.model.snapshot import NodeSnapshot
+from lifecycle.model.operation import Member, Plan, Want
+from lifecycle.model.policy import DrainRule, Updates
+from lifecycle.model.provider import Capabilities, Provider
+from lifecycle.model.snapshot import GroupMemory, GroupSnapshot, NodeSnapshot
 from lifecycle.model.text import some
-from lifecycle.model.view import NEXT_IN_LINE, Seat
-from lifecycle.rules import local_volumes, slots
+from lifecycle.model.view import NEXT_IN_LINE, Seat, seat_of
+from lifecycle.rules import local_volumes
+from lifecycle.rules.admission import proposal_for
 from lifecycle.rules.amounts import max_unavailable, rounded_up
 from lifecycle.rules.fates import Treatment
 from lifecycle.rules.forecast import WAIT_COMPLETED, Finding, NodePlan, WorkloadPlan, distinct
-from lifecycle.rules.gates import closed_gate, control_plane_wait
 from lifecycle.rules.order import update_order, with_budgets
+from lifecycle.rules.safety.check import Census
+from lifecycle.rules.safety.table import vetoes
 from lifecycle.rules.standing import standing_of
 from nodelife.cli.common import settings
 from nodelife.cli.targets import all_nodes
@@ -66,10 +70,11 @@ def plan_rollout(api: Api, group: Group, unapplied: Sequence[Group], *, everythi
     nodes = all_nodes(api, group.spec.selector)
     rolling = _as_if_rolling(group, now, everything)
     seats = [_seat(node, tuple((groups | {group.name: rolling}).values()), now) for node in nodes]
-    findings = list(_about_the_group(group, fleet, seats, now))
+    findings = list(_about_the_group(group, seats))
 
     due = {seat.name: seat for seat in seats if seat.member.want is Want.UPDATE and not seat.member.skip}
-    plans, survey = _plan_nodes(api, group, [node for node in nodes if node.name in due], nodes, now)
+    outside = api.cached_items(paths.NODES, Node, _outside(group)) if due else []
+    plans, survey = _plan_nodes(api, group, [node for node in nodes if node.name in due], [*nodes, *outside], now)
     findings += [replace(one, subject=f"{plan.node}: {one.subject}") for plan in plans for one in plan.findings]
     going = [plan for plan in plans if not any(one.blocks or one.reason == WAIT_COMPLETED for one in plan.findings)]
     evictions = {
@@ -77,7 +82,13 @@ def plan_rollout(api: Api, group: Group, unapplied: Sequence[Group], *, everythi
     }
     ordered = _in_order(group, [due[plan.node] for plan in going], seats, survey)
     order = tuple(Turn(seat.name, seat.zone, evictions[seat.name], seat.member.causes) for seat in ordered)
-    findings += _about_the_control_plane(api, group, ordered)
+    if first := ordered or list(due.values()):
+        size = max(len(seats), fleet.resource.status.nodes if fleet.resource else 0)
+        memory = GroupMemory(rolling.revision(Fleet()))
+        snapshot = GroupSnapshot(
+            now, group, fleet, tuple(seats), (), size, memory=memory, groups=tuple(groups.values())
+        )
+        findings += _vetoes(api, snapshot, first, outside)
     width, surge = _pace(group, fleet, len(seats))
     median, past = _past_updates(api, group.name) if order else (None, 0)
     likely = None if median is None else round(median * _rounds(group, ordered, width + surge), 1)
@@ -86,11 +97,10 @@ def plan_rollout(api: Api, group: Group, unapplied: Sequence[Group], *, everythi
 
 
 def _plan_nodes(
-    api: Api, group: Group, due: Sequence[Node], members: Sequence[Node], now: datetime
+    api: Api, group: Group, due: Sequence[Node], everyone: Sequence[Node], now: datetime
 ) -> tuple[list[NodePlan], Survey]:
     survey = Survey(api, due, dict.fromkeys((node.name for node in due), options_from(group.spec.drain)), now)
-    outside = api.cached_items(paths.NODES, Node, _outside(group)) if due else []
-    capacity = Capacity({node.name: node for node in (*members, *outside)}.values(), survey.pods_on)
+    capacity = Capacity({node.name: node for node in everyone}.values(), survey.pods_on)
     plans, without_room = [], 0
     for node in due:
         plan, findings = survey.plan(node, survey.dips(node)), survey.outages(node)
@@ -145,15 +155,27 @@ def _rounds(group: Group, ordered: list[Seat], at_once: int) -> int:
     return alone + sum(math.ceil(nodes / max(1, at_once)) for nodes in zones.values())
 
 
-def _about_the_control_plane(api: Api, group: Group, ordered: list[Seat]) -> Iterator[Finding]:
-    if ordered and ordered[0].is_control_plane:
-        first, provider = ordered[0], group.spec.provider
-        everyone = api.items(paths.NODES, Node, {"labelSelector": names.CONTROL_PLANE})
-        others = [
-            (node.name, node.is_ready and not node.spec.unschedulable) for node in everyone if node.uid != first.uid
-        ]
-        if wait := control_plane_wait(others, ends_machine=provider is not None and provider.updates_by_replacing):
-            yield Finding(first.name, wait.reason, wait.message, wait.is_stuck)
+def _vetoes(api: Api, snapshot: GroupSnapshot, ordered: list[Seat], everyone: Sequence[Node]) -> Iterator[Finding]:
+    """What the safety checks say of the first node, if the roll were asked for now."""
+    group, groups = snapshot.group, snapshot.groups
+    assert group is not None
+    own = {seat.uid for seat in snapshot.seats}
+    others = (node for node in everyone if node.uid not in own)
+    notable = (node for node in others if node.is_control_plane or node.spec.unschedulable or not node.is_ready)
+    census = Census(
+        replace(
+            snapshot,
+            outsiders=tuple(_seat(node, groups, snapshot.now) for node in notable),
+            server_version=server_version(api) if group.spec.up_to_date.kubelet_version else "",
+        )
+    )
+    has_control_plane = ordered[0].is_control_plane
+    proposal = proposal_for(census, ordered[0], Want.UPDATE)
+    if group.spec.rollout.surges and not has_control_plane and proposal.plan is Plan.UPDATE:
+        proposal = replace(proposal, plan=Plan.SURGE_REPLACE, adds_a_machine=True)
+    for veto in vetoes(proposal):
+        subject = group.name if veto.is_for_all else ordered[0].name
+        yield Finding(subject, veto.wait.reason, veto.wait.message, veto.wait.is_stuck)
 
 
 def _in_order(group: Group, due: list[Seat], everyone: list[Seat], survey: Survey) -> list[Seat]:
@@ -174,17 +196,21 @@ def _as_if_rolling(group: Group, now: datetime, everything: bool) -> Group:
     annotations = {key: value for key, value in metadata.annotations.items() if key != names.ABORTED}
     return Group(
         replace(group.resource, metadata=replace(metadata, annotations=annotations)),
-        replace(group.spec, provider=group.spec.provider or ProviderSpec()),
+        group.spec,
+        group.provider or Provider("", {}, Capabilities()),
         replace(group.roll, only=()) if group.roll and group.roll.all and not everything else Roll(now, everything),
     )
 
 
 def _seat(node: Node, groups: tuple[Group, ...], now: datetime) -> Seat:
-    member: Member = standing_of(NodeSnapshot(now, node.name, node.uid, node, groups), node).member
-    return Seat(node.uid, node.name, node.labels, node.created_at, node.is_ready, node.spec.unschedulable, member)
+    try:
+        member = standing_of(NodeSnapshot(now, node.name, node.uid, node, groups), node).member
+    except UnreadableError as error:
+        member = Member(want=Want.UPDATE, skip=str(error))
+    return seat_of(node, member)
 
 
-def _about_the_group(group: Group, fleet: Fleet, seats: list[Seat], now: datetime) -> Iterator[Finding]:
+def _about_the_group(group: Group, seats: list[Seat]) -> Iterator[Finding]:
     due = [seat for seat in seats if seat.member.want is Want.UPDATE]
     if not seats:
         yield Finding(group.name, "NoMembers", "its selector matches no node")
@@ -192,18 +218,15 @@ def _about_the_group(group: Group, fleet: Fleet, seats: list[Seat], now: datetim
         yield Finding(
             some(seat.name for seat in overlapping), "OverlappingGroups", overlapping[0].member.problems[-1], True
         )
-    if due and group.spec.provider is None:
+    if due and group.provider is None:
         yield Finding(group.name, "NoProvider", "nodes are only reported until spec.provider is set", True)
-    if due and group.spec.hooks.post_action and (provider := group.spec.provider) and provider.updates_by_replacing:
-        yield Finding(group.name, "HookMayBeLost", "a postAction hook holds nothing back once its Node is deleted")
-    gate = closed_gate(Want.UPDATE, group, fleet, now)
-    free = [seat for seat in due if not seat.member.skip]
-    budget = slots.group_budget(group, seats, len(seats))
-    spent = budget.wait(free[0], Want.UPDATE) if free and slots.unavailable(seats) else None
-    for wait in filter(
-        None, [gate.wait if gate else None, slots.meltdown(group, seats, len(seats)), spent] if due else []
+    if (
+        due
+        and group.spec.hooks.post_action
+        and group.provider
+        and group.provider.capabilities.updates is Updates.REPLACE
     ):
-        yield Finding(group.name, wait.reason, wait.message, wait.is_stuck)
+        yield Finding(group.name, "HookMayBeLost", "a postAction hook holds nothing back once its Node is deleted")
     for seat in (seat for seat in due if seat.member.skip):
         yield Finding(seat.name, "NodeSkipped", f"skipped: {seat.member.skip}")
 

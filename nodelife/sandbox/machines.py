@@ -56,7 +56,7 @@ class Machines:
         self.joined: list[str] = []
         self._box = box
         self._done: set[str] = set()
-        self._lock = threading.Lock()
+        self.lock = threading.Lock()
         self._closed = threading.Event()
 
     def __enter__(self) -> Self:
@@ -74,7 +74,7 @@ class Machines:
         """Record one call, act on it, and return its status code."""
         arrived, lowered = time.time(), {name.lower(): value for name, value in headers.items()}
         key, body, pods = lowered.get("idempotency-key", ""), _parse(raw), None
-        with self._lock:  # a repeat that overlaps the first call must not act too
+        with self.lock:  # a repeat that overlaps the first call must not act too
             try:
                 if self.record_pods and body:
                     pods = self._pods_on(body["node"]["name"])

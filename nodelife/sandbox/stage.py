@@ -24,14 +24,14 @@ SERVICE_USER = f"system:serviceaccount:{roles.NAMESPACE}:{roles.SERVICE_ACCOUNT}
 class Stage:
     """The service runs as the shipped service account, and commands as the user alice."""
 
-    def __init__(self, box: Sandbox, servers: PrivateServers, database: str = "nodelife") -> None:
+    def __init__(self, box: Sandbox, servers: PrivateServers, database: str = "nodelife", schema: str = "head") -> None:
         self.box, self.servers = box, servers
         self.database_url = servers.create_database(database)
         self.engine = connect(self.database_url)
         self.env = isolated_environment(box.kubeconfig_for("alice"), self.database_url, servers.broker_url)
         self.env["TMPDIR"] = str(box.folder)  # so that whatever a killed process leaves goes with the sandbox
         self._logs = servers.folder.parent / f"logs-{database}"
-        migrate(self.engine)
+        migrate(self.engine, schema)
 
     def service(self, env: Mapping[str, str] | None = None, **counts: Any) -> LocalService:
         own = {"KUBECONFIG": str(self.box.kubeconfig_for(SERVICE_USER))}

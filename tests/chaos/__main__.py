@@ -19,5 +19,6 @@ print("\n| Fault | Times | Resumed after, median | Longest |\n| --- | --- | --- 
 for name, seconds in sorted(report.resumed_after.items()):
     print(f"| {name} | {len(seconds)} | {median(seconds):.1f} s | {max(seconds):.1f} s |")
 print(f"\n{report.rounds} rounds, {report.operations} operations, {report.rows} audit rows.")
+print(", ".join(f"{number} {what}" for what, number in report.met.items()) + ".")
 print("\n".join(report.violations) or "No promise was broken.")
 sys.exit(bool(report.violations))

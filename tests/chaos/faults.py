@@ -1,19 +1,22 @@
 """The faults. Each returns once it is over. The service has an API server of its own, which no one else uses."""
 
+import functools
 import time
 from contextlib import ExitStack
 
 import redis
 
+from lifecycle.model.errors import NodelifeError
 from lifecycle.model.work import Due, Key
 from nodelife.local.processes import free_port
 from nodelife.sandbox import audit_log, components
 from nodelife.sandbox.proxy import Proxy
 from nodelife.sandbox.stage import SERVICE_USER
+from nodelife.sandbox.waiting import until
 from workers.broker import Broker
 
 LATENCY_SECONDS = 0.01  # makes passes long enough for faults to land inside them
-PAST_A_LEASE_SECONDS = 9
+PAST_A_LEASE_SECONDS, RESTART_SECONDS = 9, 120
 
 
 class Target:
@@ -21,6 +24,7 @@ class Target:
 
     def __init__(self, stage, random, env):
         self.stage, self.random, self._env = stage, random, env
+        self.round = None
         self._folder = stage.box.folder / "second-apiserver"
         self._folder.mkdir()
 
@@ -50,7 +54,7 @@ class Target:
         for process in processes:
             process.kill()
         for process in processes:
-            process.start()
+            until(functools.partial(_has_started, process), RESTART_SECONDS, "a process to start again")
 
     def suspend(self, process):
         process.freeze()
@@ -59,6 +63,14 @@ class Target:
 
     def some(self, processes):
         return processes if self.random.random() < 0.3 else [self.random.choice(processes)]
+
+
+def _has_started(process):
+    """A process refuses to start while another fault keeps its servers away, and Docker would try again."""
+    try:
+        return process.start()
+    except NodelifeError:
+        return None
 
 
 def kill_workers(target):
@@ -116,16 +128,22 @@ def deliver_twice(target):
         time.sleep(0.1)
 
 
-FAULTS = (
-    kill_workers,
-    kill_watchers,
-    freeze_worker,
-    freeze_watcher,
-    flush_redis,
-    restart_redis,
-    restart_postgres,
-    restart_apiserver,
-    delay_requests,
-    delay_replies,
-    deliver_twice,
-)
+def kill_node(target):
+    target.round.lose_a_node(target.random)
+
+
+# Each with what it touches. Faults overlap, unless they share some of that.
+FAULTS = {
+    kill_workers: {"workers"},
+    kill_watchers: {"watchers"},
+    freeze_worker: {"workers"},
+    freeze_watcher: {"watchers"},
+    flush_redis: {"redis"},
+    restart_redis: {"redis"},
+    restart_postgres: {"postgres"},
+    restart_apiserver: {"apiserver"},
+    delay_requests: {"proxy"},
+    delay_replies: {"proxy"},
+    deliver_twice: {"redis", "postgres"},
+    kill_node: {"nodes"},
+}

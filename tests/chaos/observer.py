@@ -56,6 +56,8 @@ class Observer:
         del self.events[round.name]
         return [
             *_budget(round, nodes),
+            *_control_plane(nodes),
+            *_size(round),
             *_foreign_cordon(round, nodes),
             *_machines(round),
             *_bypasses(round, requests),
@@ -78,12 +80,37 @@ def _budget(round, events):
         name = node["metadata"]["name"]
         if "outside" in node["metadata"]["labels"]:
             continue
-        in_service[name] = kind != "DELETED" and not _is_cordoned(node) and _conditions(node)["Ready"] == "True"
+        in_service[name] = (
+            kind != "DELETED"
+            and not _is_cordoned(node)
+            and (_conditions(node)["Ready"] == "True" or name in round.died)
+        )
         meant_to_be += kind == "ADDED" and "-new-" not in name
         meant_to_be -= kind == "DELETED" and name == round.doomed and not round.is_replaced
         if (out := meant_to_be - sum(in_service.values())) > MAX_UNAVAILABLE:
             yield f"budget exceeded: {out} nodes of {round.name} were out, the last {name}"
             return
+
+
+def _control_plane(events):
+    """Out of service by our doing: cordoned, or gone with no new one yet."""
+    in_service, most = {}, 0
+    for kind, node in events:
+        if "node-role.kubernetes.io/control-plane" in node["metadata"]["labels"]:
+            in_service[node["metadata"]["name"]] = kind != "DELETED" and not _is_cordoned(node)
+            most = max(most, sum(in_service.values()))
+            if most - sum(in_service.values()) > 1:
+                yield f"quorum at stake: two control-plane nodes were out, the last {node['metadata']['name']}"
+                return
+
+
+def _size(round):
+    members, size = (
+        sum("outside" not in node.labels for node in round.members()),
+        len(round.stale) + 1 + round.is_replaced,
+    )
+    if members != size:
+        yield f"wrong size: {round.name} ended with {members} nodes, not {size}"
 
 
 def _foreign_cordon(round, events):
@@ -96,10 +123,12 @@ def _machines(round):
     keys, done = defaultdict(set), set()
     for call in round.provider.calls:
         name = call.body["node"]["name"]
+        if call.body["action"] == "surge":
+            continue
         if call.pods and call.key not in done:  # a provider does nothing on a repeat of what it has done
             yield f"acted on while it held pods: {name} had {call.pods}"
-        keys[name].add(call.key)
         if call.code == 200:
+            keys[name].add(call.key)
             done.add(call.key)
     for name in {*keys, *round.stale, round.doomed}:
         if len(keys[name]) != (name in (*round.stale, round.doomed)):

@@ -1,7 +1,8 @@
-"""Rounds of work under one fault after another. The seed fixes the faults and the work, though not the timing."""
+"""Rounds of work under faults, up to three at a time. The seed fixes the faults and the work, though not the timing."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from random import Random
 
@@ -15,7 +16,7 @@ from tests.world import World
 
 RESUME_SECONDS, FINISH_SECONDS = 15, 90
 BUDGET_RESET_SECONDS = 120  # Kubernetes takes this long to give back the room of an eviction that was cut short
-FAULTS_A_ROUND = 12  # then it is left to finish, or the faults might keep it from ever doing so
+STRIKES_A_ROUND = 10  # then it is left to finish, or the faults might keep it from ever doing so
 
 # Nothing from before the fault's end is still due, leased or failing, and every stream has been read since.
 CAUGHT_UP = """
@@ -27,6 +28,7 @@ CAUGHT_UP = """
 class Report:
     resumed_after: dict = field(default_factory=lambda: defaultdict(list))  # seconds, by kind of fault
     violations: list = field(default_factory=list)
+    met: Counter = field(default_factory=Counter)  # how often the work had each kind of trouble
     rounds: int = 0
     operations: int = 0
     rows: int = 0
@@ -44,8 +46,16 @@ def seconds_to_resume(probe, node):
 
 def faults_in_turn(random, count):
     """Every kind once, in a new order each time."""
-    order = [fault for _ in range(0, count, len(FAULTS)) for fault in random.sample(FAULTS, len(FAULTS))]
+    order = [fault for _ in range(0, count, len(FAULTS)) for fault in random.sample(list(FAULTS), len(FAULTS))]
     return order[:count]
+
+
+def next_together(faults, random):
+    """Takes the next fault, with up to two of those after it."""
+    together, most = [faults.pop(0)], random.choice([1, 2, 3])
+    while faults and len(together) < most and all(FAULTS[faults[0]].isdisjoint(FAULTS[one]) for one in together):
+        together.append(faults.pop(0))
+    return together
 
 
 def run(count, seed, *, folder=None, env=None, say=print):
@@ -62,19 +72,25 @@ def run(count, seed, *, folder=None, env=None, say=print):
             report.rounds += 1
             offset = target.requests_offset()
             with Round(stage) as round:
-                round.begin(Random(f"{seed} {report.rounds}"))
-                for _ in range(FAULTS_A_ROUND):
+                target.round = round.begin(Random(f"{seed} {report.rounds}"))
+                for _ in range(STRIKES_A_ROUND):
                     time.sleep(target.random.uniform(0, 0.6))
                     if not faults or not round.unfinished():
                         break
-                    (fault := faults.pop(0))(target)
-                    report.resumed_after[fault.__name__].append(seconds := seconds_to_resume(probe, node))
-                    say(f"{count - len(faults)}. {fault.__name__}: resumed after {seconds:.1f} s")
+                    together = next_together(faults, target.random)
+                    with ThreadPoolExecutor(len(together)) as pool:
+                        list(pool.map(lambda fault: fault(target), together))
+                    seconds, listed = seconds_to_resume(probe, node), [fault.__name__ for fault in together]
+                    for name in listed:
+                        report.resumed_after[name].append(seconds)
+                    report.met["faults that overlapped"] += len(listed) * (len(listed) > 1)
+                    say(f"{count - len(faults)}. {' + '.join(listed)}: resumed after {seconds:.1f} s")
                     if seconds > RESUME_SECONDS:
-                        report.violations.append(f"slow to resume: {seconds:.1f} s after {fault.__name__}")
+                        report.violations.append(f"slow to resume: {seconds:.1f} s after {' + '.join(listed)}")
                 found = _finish(round) + observer.violations(round, target.requests(offset))
                 say(f"Round {report.rounds} ({round.name}): {'; '.join(found) or 'clean'}")
                 report.violations += found
+                report.met += round.troubles()
         totals = "SELECT (SELECT count(*) FROM operations), (SELECT count(*) FROM transitions)"
         report.operations, report.rows = stage.query(totals)[0]
     return report

@@ -43,6 +43,8 @@ class Story:
         self.detachments = Counter()
         self.taken = defaultdict(dict)  # by node and app: the fewest Ready before its first pod went from there
         self.most_since = defaultdict(dict)  # by node and app: the most Ready since the node was opened to pods again
+        self.died = defaultdict(set)  # by app: pods that are not Ready because their node died
+        self.lost_pods = set()  # for these apps, what "as many as before" means depends on the instant
         self.reported = set()  # the nodes whose agent has turned Ready since their last boot
 
     def serving(self, app):
@@ -65,9 +67,15 @@ class Story:
         if app not in UNBUDGETED or int(pod.metadata.resource_version) <= self.round.first_pod_version:
             return
         replicas, fewest = UNBUDGETED[app]
-        if earlier and earlier.is_serving and (is_gone or not pod.is_serving):
+        has_stopped = earlier and earlier.is_serving and (is_gone or not pod.is_serving)
+        if has_stopped and node in self.round.died and not is_gone and not pod.metadata.deletion_timestamp:
+            self.died[app].add(uid)  # a drain may have counted on it a moment before
+            self.lost_pods.add(app)
+        elif pod.is_serving:
+            self.died[app].discard(uid)
+        elif has_stopped:
             self.taken[node].setdefault(app, min(ready_before, replicas))
-            if self.serving(app) < fewest:
+            if self.serving(app) + len(self.died[app] & self.pods.keys()) < fewest:
                 self.found.append(f"service down: {app} had {self.serving(app)} of {replicas} Ready after {node}")
         for most in self.most_since.values():
             most[app] = max(most.get(app, 0), self.serving(app))
@@ -86,7 +94,9 @@ class Story:
                 self.found.append(f"stray pod: {name} was uncordoned with a detached pod")
         if was_updated and not is_gone and not _operation(node):
             most, taken = self.most_since.pop(name, {}), self.taken.pop(name, {})
-            for app in (app for app, before in taken.items() if most.get(app, 0) < before):
+            for app in (
+                app for app, before in taken.items() if most.get(app, 0) < before and app not in self.lost_pods
+            ):
                 self.found.append(
                     f"done before recovery: {name} ended with {most.get(app)} of {taken[app]} {app} Ready"
                 )

@@ -54,7 +54,7 @@ UPDATE = {"kind": "update", "actedAt": "now"}
     ],
 )
 def test_the_observer_catches_what_a_quick_cluster_would_hide(changes, violation):
-    story = Story(SimpleNamespace(first_pod_version=0))
+    story = Story(SimpleNamespace(first_pod_version=0, died=()))
     for body in (*map(pod, "01234"), *changes):
         story.see(body, False)
     assert violation in [found.partition(":")[0] for found in story.found]

@@ -6,8 +6,8 @@ import pytest
 from lifecycle.kube import paths
 from lifecycle.kube.errors import ApiError
 from lifecycle.model import names
-from lifecycle.model.crds import fleet_crd, node_group_crd
-from lifecycle.model.groups import unapplied
+from lifecycle.providers.table import unapplied
+from nodelife.crds import fleet_crd, node_group_crd
 
 SELECTOR = {"selector": {"matchLabels": {"pool": "crd-test"}}}
 WEBHOOK = {"webhook": {"url": "https://machines.example.com/nodelife"}}

@@ -8,10 +8,10 @@ from lifecycle.kube import paths
 from lifecycle.kube.api import Json
 from lifecycle.model import names
 from lifecycle.model.audit import Intent
-from lifecycle.model.crds import node_group_crd
 from lifecycle.model.marks import read_marks
-from lifecycle.model.operation import Operation
 from lifecycle.rules import node_return
+from lifecycle.store.formats import open_operation
+from nodelife.crds import node_group_crd
 from nodelife.manifests import path_of
 from nodelife.sandbox.waiting import until
 from tests.rules import making
@@ -50,11 +50,11 @@ def test_install_gives_old_groups_the_new_default_unless_their_users_chose(own_s
 
 
 def test_an_update_that_was_with_its_provider_comes_back_without_a_record_of_before():
-    mark = {"id": OPERATION, "kind": "update", "actedAt": "2027-01-01T00:00:00Z", "bootId": "boot-0"}
+    mark = {"id": OPERATION, "kind": "update", "actedAt": "2027-03-03T00:00:00Z", "bootId": "boot-1"}
     marks = json.dumps({"owned": ["cordon"], "cordoned": True, "operation": mark})
     stored = {"id": OPERATION, "kind": "update", "node_name": "n1", "node_uid": "u", "group": "workers", "actor": {}}
     stored |= {"started_at": "2027-01-01T00:00:00Z", "phase": "Returning", "drain": {"total": 3}}
-    operation = msgspec.json.decode(json.dumps(stored), type=Operation)
+    operation = open_operation(stored | {"replace": True})
 
     def trouble(taint):
         node = making.node(annotations={names.MARKS: marks}, spec={"taints": [{"key": taint, "effect": "NoSchedule"}]})

@@ -1,13 +1,12 @@
-import msgspec
+from datetime import timedelta
 
-from lifecycle.model.policy import ProviderSpec
 from lifecycle.model.provider import ProviderAction, ProviderRequest
-from lifecycle.providers.registry import provider_for
+from lifecycle.providers.table import client_for, read_providers
 
 
 def provider(api, **spec):
-    return provider_for(msgspec.convert(spec, ProviderSpec), api)
+    return client_for(*read_providers(spec), api)
 
 
 def ask(target, action="update", *, replace=True, key="op-1"):
-    return ProviderRequest(ProviderAction(action), replace, "op-1", "workers", target, key)
+    return ProviderRequest(ProviderAction(action), replace, "op-1", "workers", target, key, timedelta(minutes=30))

@@ -6,8 +6,7 @@ import msgspec
 import pytest
 from moto.server import ThreadedMotoServer
 
-from lifecycle.model.operation import Target
-from lifecycle.model.provider import Outcome
+from lifecycle.model.provider import Outcome, Target
 from lifecycle.providers import aws
 from tests.providers.asking import ask, provider
 

@@ -6,10 +6,9 @@ import yaml
 
 from lifecycle.kube.api import STRATEGIC, Json
 from lifecycle.model import names
-from lifecycle.model.groups import unapplied
-from lifecycle.model.operation import Target
-from lifecycle.model.provider import Outcome
+from lifecycle.model.provider import Outcome, Run, Target
 from lifecycle.providers.job import job_for, job_name
+from lifecycle.providers.table import unapplied
 from nodelife.sandbox.pods import FINISH
 from nodelife.sandbox.waiting import until
 from tests.providers.asking import ask, provider
@@ -127,3 +126,34 @@ def test_starts_nothing(box, service_api, target, change, action, expected):
 )
 def test_check_names_a_bad_set_up(service_api, spec, problem):
     assert problem in provider(service_api, job=spec).check(None)
+
+
+def _container(**state):
+    return {
+        "containerStatuses": [
+            {"name": "reboot", "image": "a", "imageID": "", "ready": False, "restartCount": 0, "state": state}
+        ]
+    }
+
+
+@pytest.mark.parametrize(
+    ("status", "cause"),
+    [
+        ({"phase": "Failed", "reason": "Evicted", "message": "The node had condition: [DiskPressure]"}, "DiskPressure"),
+        ({"phase": "Failed", "reason": "OutOfcpu"}, "OutOfcpu"),
+        ({"phase": "Failed", "reason": "DeadlineExceeded"}, "DeadlineExceeded"),
+        ({"phase": "Failed", **_container(terminated={"exitCode": 137, "reason": "OOMKilled"})}, "OOMKilled"),
+        (_container(waiting={"reason": "ImagePullBackOff", "message": "no such image"}), "no such image"),
+    ],
+)
+def test_a_pod_that_did_not_run_fails_the_update_with_its_cause(box, service_api, target, status, cause):
+    job, request = provider(service_api, job={"template": template("Never")}), ask(target)
+    job.call(request)
+    path = f"{JOBS}/{job_name(request)}"
+    assert box.api.get(path, Json)["spec"]["activeDeadlineSeconds"] == request.timeout.total_seconds()
+    name = running_pod(box, target)["metadata"]["name"]
+    box.api.patch(f"/api/v1/namespaces/nodelife/pods/{name}/status", {"status": status}, Json)
+    answer = job.call(request)
+    assert (answer.outcome, cause in answer.message) == (Outcome.FAILED, True)
+    until(lambda: box.api.get(path, Run).is_finished, what="the Job to end, so that it cannot start later")
+    assert job.call(request).outcome is Outcome.FAILED

@@ -6,8 +6,7 @@ import yaml
 
 from lifecycle.kube.api import Json
 from lifecycle.model import names
-from lifecycle.model.operation import Target
-from lifecycle.model.provider import Outcome
+from lifecycle.model.provider import Outcome, Target
 from lifecycle.providers import cluster_api, gardener
 from nodelife.sandbox.waiting import until
 from tests.providers.asking import ask, provider

@@ -8,8 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from lifecycle.model.operation import Target
-from lifecycle.model.provider import Outcome
+from lifecycle.model.provider import Outcome, Target
 from lifecycle.providers import guard
 from tests.providers.asking import ask, provider
 

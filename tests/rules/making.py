@@ -5,9 +5,10 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 from hypothesis import settings
 
-from lifecycle.model.groups import Resource, read_group
+from lifecycle.model.groups import Resource
 from lifecycle.model.objects import Node
 from lifecycle.model.workloads import Budget, Pod
+from lifecycle.providers.table import read_group
 
 NOW = datetime(2027, 3, 3, 12, tzinfo=UTC)
 SECOND, HOUR = timedelta(seconds=1), timedelta(hours=1)

@@ -11,7 +11,7 @@ from lifecycle.model import names
 from lifecycle.model.audit import Actor
 from lifecycle.model.holds import options_from
 from lifecycle.model.marks import DrainState
-from lifecycle.model.operation import Kind, Operation, Refused
+from lifecycle.model.operation import Kind, Operation, Plan, Refused
 from lifecycle.model.policy import DrainPolicy
 from lifecycle.model.snapshot import LoadBalancers, NodeSnapshot
 from lifecycle.model.steps import Evict, Removed
@@ -71,15 +71,15 @@ class Drain:
     def __init__(self, found, *holders_options):
         self.contents, self.now, self.node = found, NOW, NODE
         self.requests = [Request(f"h{n}", "d", Actor(f"h{n}"), one) for n, one in enumerate(holders_options)]
-        self.operation = Operation("id", Kind.DRAIN, NODE.name, NODE.uid, "", Actor(), NOW)
+        self.operation = Operation("id", Kind.DRAIN, NODE.name, NODE.uid, "", Actor(), NOW, Plan.DRAIN, "Drain")
 
     def look(self):
         seen = {"contents": self.contents, "workloads": NO_LIMITS, "load_balancers": LoadBalancers()}
         snapshot = NodeSnapshot(self.now, NODE.name, NODE.uid, self.node, **seen)
         drain = assess(snapshot, self.node, self.operation, self.requests)
         self.operation = replace(self.operation, drain=drain.memory)
-        self.verdicts, self.step = drain.verdicts, drain.step
-        return drain.step.removals if isinstance(drain.step, Evict) else ()
+        self.verdicts, self.effect = drain.verdicts, drain.effect
+        return drain.effect.removals if isinstance(drain.effect, Evict) else ()
 
     def answer(self, answers):
         memory = remember(self.operation.drain, answers, self.contents.pods, self.now)

@@ -16,16 +16,16 @@ from tests.rules import making
 from tests.rules.making import HOUR, NOW, SECOND
 
 LIVE, EXPIRED, NEW = stamp(NOW + HOUR), stamp(NOW), stamp(NOW + 96 * HOUR)
-OURS = Marks((Owned.SHIELD, Owned.CORDON), cordoned=True, quarantined=True)
+OURS = Marks("uid-n1", (Owned.SHIELD, Owned.CORDON), cordoned=True, quarantined=True)
 
 
 def settled(node, health):
     """The node after each write that its pass asks for, and what it then wants a slot for."""
     snapshot = NodeSnapshot(NOW, node.name, node.uid, node, (making.group(),), seeing_since=NOW - HOUR)
     snapshot, writes = replace(snapshot, member=Member(("workers",), health=health)), []
-    while isinstance((decision := decide(snapshot)).step, WriteNode):
-        writes.append(decision.step.desired)
-        snapshot = replace(snapshot, node=decision.step.desired, member=decision.member)
+    while isinstance((decision := decide(snapshot)).effect, WriteNode):
+        writes.append(decision.effect.desired)
+        snapshot = replace(snapshot, node=decision.effect.desired, member=decision.member)
     return snapshot.node, decision.member.want, writes
 
 

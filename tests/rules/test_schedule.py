@@ -8,14 +8,12 @@ from msgspec.structs import replace
 from lifecycle.model import names
 from lifecycle.model.groups import Fleet, Resource
 from lifecycle.model.objects import Metadata
-from lifecycle.model.operation import DrainMemory, Health, Kind, Member, Phase, Wait, Want
+from lifecycle.model.operation import DrainMemory, Health, Member, Phase, Plan, Slot, Wait, Want
 from lifecycle.model.policy import FleetSpec
-from lifecycle.model.snapshot import GroupMemory, GroupSnapshot, NodeSnapshot
+from lifecycle.model.snapshot import GroupMemory, GroupSnapshot
 from lifecycle.model.view import Seat
 from lifecycle.rules.amounts import max_unavailable, rounded_up
 from lifecycle.rules.group import decide
-from lifecycle.rules.standing import standing_of
-from lifecycle.rules.triggers import with_standing
 from tests.rules import making
 from tests.rules.making import NOW, SECOND, WEBHOOK, seeded
 
@@ -25,7 +23,7 @@ class Roll:
 
     def __init__(self, stale, size, *, control_plane="", annotations=None, **rollout):
         self.group = making.group(annotations, provider=WEBHOOK, rollout={"start": "Automatic", **rollout})
-        self.fleet, self.outsiders, self.successes, self.is_fresh = Fleet(), (), {}, True
+        self.fleet, self.outsiders, self.is_fresh = Fleet(), (), True
         self.seats, self.memory = {}, GroupMemory(self.group.revision(self.fleet))
         for number, name in enumerate("abcdefghijkl"[:size]):
             self.join(name, is_stale=number < stale, labels={names.CONTROL_PLANE: ""} if name in control_plane else {})
@@ -40,29 +38,34 @@ class Roll:
         self.seats[name] = replace(seat, member=replace(seat.member, **(member or {})), **fields)
 
     def start(self):
-        """The names of the nodes that start now, a surge with a plus."""
+        """The names of the nodes that get a slot now, and with a plus those whose surge begins."""
         seats, size = tuple(self.seats.values()), len(self.seats) + len(self.outsiders)
-        known = (self.outsiders, size, self.is_fresh, self.memory, self.successes)
+        known = (self.outsiders, size, self.is_fresh, self.memory)
         self.decision = decide(GroupSnapshot(NOW, self.group, self.fleet, seats, *known))
         plan, self.memory = self.decision.schedule, self.decision.memory
-        if self.memory.trial_since is None:
-            self.successes = {}
-        self.seats, self.reasons = {seat.name: seat for seat in plan.seats}, [wait.reason for wait in plan.obstacles]
-        return "".join(("+" if one.kind is Kind.SURGE else "") + one.node_name for one in plan.starts)
+        self.seats = {seat.name: seat for seat in plan.snapshot.seats}
+        self.reasons = [wait.reason for wait in plan.obstacles]
+        return "".join("+" * one.is_adding_a_machine + one.node_name for one in (*plan.starts, *plan.granted))
+
+    def pass_canary(self):
+        self.memory = replace(self.memory, has_passed_canary=True)
 
     def finish(self, name):
         operation = self.seats[name].operation
-        self.successes[operation.kind] = 1
-        if operation.kind is Kind.SURGE:
+        if operation.is_adding_a_machine:
             self.join(f"new-{name}")
-            self.change(name, {"stand_in": f"new-{name}"}, operation=None)
-        elif operation.replace:
+            waiting = replace(operation, slot=Slot.AWAITED, replacement_uid=f"new-{name}")
+            self.change(name, {"stand_in": f"new-{name}"}, operation=waiting)
+            return
+        if operation.id == self.memory.canary:
+            self.pass_canary()
+        if operation.owes_a_machine:
             self.change(name, {"want": None, "causes": ()}, operation=None)
         else:
             del self.seats[name]
 
     def busy(self):
-        return [name for name, seat in self.seats.items() if seat.operation]
+        return [name for name, seat in self.seats.items() if seat.operation and seat.operation.slot is not Slot.AWAITED]
 
     def rounds(self):
         started = []
@@ -168,18 +171,7 @@ def test_a_repair_in_mid_surge_leaves_the_group_at_its_size(provider, failed, st
     roll.change("a", {"stand_in": stand_in})
     roll.change(failed, {"want": Want.REPAIR, "termination_reason": names.UNHEALTHY, "revision": revision})
     assert roll.start() == failed
-    node = making.node(failed, annotations={names.TERMINATE: names.UNHEALTHY})
-    standing = standing_of(NodeSnapshot(NOW, failed, node.uid, node), node)
-    assert with_standing(roll.seats[failed].operation, standing).replace == is_replaced
-
-
-@pytest.mark.parametrize(("cause", "expected"), [("Version v1.33.0, v1.34.3 required", ""), ("Older than 720h", "a")])
-def test_no_kubelet_is_upgraded_before_a_control_plane_that_is_not_being_rolled(cause, expected):
-    roll = Roll(1, 1)
-    roll.change("a", {"causes": (cause,)})
-    member = Member(("control",), "1", causes=("Version v1.33.0, v1.34.3 required",))
-    roll.outsiders = (Seat("cp", "cp", {names.CONTROL_PLANE: ""}, NOW, True, False, member),)
-    assert roll.start() == expected
+    assert roll.seats[failed].operation.plan is (Plan.REPLACE if is_replaced else Plan.REMOVE)
 
 
 def test_the_next_in_line_are_counted_again_once_and_not_during_a_halt():
@@ -189,14 +181,14 @@ def test_the_next_in_line_are_counted_again_once_and_not_during_a_halt():
     roll.change("a", operation=replace(roll.seats["a"].operation, acted_at=NOW))
     assert (roll.start(), [seat.name for seat in roll.decision.recount]) == ("", ["b", "c"])
     assert (roll.start(), roll.decision.recount) == ("", ())
-    roll.memory = replace(roll.memory, trial_since=None)  # as a halt leaves it
+    roll.memory = replace(roll.memory, canary="")  # as a halt leaves it
     assert [(roll.start(), roll.decision.recount) for _ in range(2)] == [("", ())] * 2
 
 
 def test_an_update_that_waits_for_its_window_is_named_by_what_needs_its_slot():
     roll = Roll(1, 2)
     roll.start()
-    roll.change("a", operation=replace(roll.seats["a"].operation, wait=Wait("Frozen", "A freeze")))
+    roll.change("a", operation=replace(roll.seats["a"].operation, wait=Wait("Frozen", "A freeze", is_deliberate=True)))
     roll.change("b", {"want": Want.TERMINATE})
     assert roll.start() == ""
     said = roll.decision.status.condition(names.PROGRESSING)
@@ -222,7 +214,7 @@ def with_pods(*nodes, **rollout):
 )
 def test_the_next_node_is_the_one_whose_drain_ends_soonest(nodes, expected):
     roll = with_pods(*nodes, maxUnavailable=2)
-    roll.successes[Kind.UPDATE] = 1
+    roll.pass_canary()
     assert roll.start() == expected
     first, second = (roll.seats[name].operation for name in expected)
     assert first.started_at < second.started_at  # which decides their turns at a budget
@@ -236,7 +228,7 @@ def test_the_node_that_goes_alone_is_the_quickest_to_drain():
 def test_a_drain_is_in_the_way_at_the_budgets_that_it_still_needs(is_stuck, expected):
     roll = with_pods("xy", "x", "y", "z", maxUnavailable=2)
     assert roll.start() == "a"
-    roll.successes[Kind.UPDATE] = 1
+    roll.pass_canary()
     draining = {"phase": Phase.DRAINING, "wait": Wait("", "", is_stuck), "drain": DrainMemory(queued_on=("y",))}
     roll.change("a", operation=replace(roll.seats["a"].operation, **draining))
     assert roll.start() == expected
@@ -281,10 +273,19 @@ def test_in_any_order_of_endings_capacity_holds_and_the_roll_ends(size, unavaila
     unavailable = unavailable or int(not surge)
     roll = Roll(size, size, control_plane=control_plane, maxUnavailable=unavailable, maxSurge=surge)
     while roll.start() or roll.busy():
-        out = [seat for seat in roll.seats.values() if seat.operation and seat.operation.kind is Kind.UPDATE]
+        out = [seat for seat in roll.seats.values() if seat.operation and seat.operation.slot is Slot.HELD]
         assert len(roll.seats) - len(out) >= size - max(unavailable, any(seat.is_control_plane for seat in out))
         assert len(roll.seats) <= size + surge
         assert sum(seat.is_control_plane for seat in out) <= 1
         roll.finish(random.choice(roll.busy()))
     assert len(roll.seats) == size
     assert not any(seat.member.causes for seat in roll.seats.values())
+
+
+@pytest.mark.parametrize(("own_version", "expected"), [("v1.33.0", ""), ("v1.34.3", "a")])
+def test_no_kubelet_is_upgraded_before_a_control_plane_that_is_not_being_rolled(own_version, expected):
+    roll = Roll(1, 1)
+    roll.group = making.group(provider=WEBHOOK, rollout={"start": "Automatic"}, upToDate={"kubeletVersion": "v1.34.3"})
+    roll.change("a", kubelet_version=own_version)
+    roll.outsiders = (Seat("cp", "cp", {names.CONTROL_PLANE: ""}, NOW, True, kubelet_version="v1.33.0"),)
+    assert roll.start() == expected

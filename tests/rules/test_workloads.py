@@ -12,7 +12,7 @@ from lifecycle.model import names
 from lifecycle.model.audit import Actor
 from lifecycle.model.controllers import DEPLOYMENT, STATEFUL_SET, Controller, workload_of
 from lifecycle.model.holds import options_from
-from lifecycle.model.operation import Before, Kind, Operation
+from lifecycle.model.operation import Before, Kind, Operation, Plan
 from lifecycle.model.policy import DrainPolicy
 from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.steps import Evict, InFlight
@@ -43,8 +43,11 @@ def asked_by(node, found):
     snapshot = NodeSnapshot(NOW, node, node, None, contents=Contents(here), workloads={found.pods[0].workload: found})
     request = Request("hold", "1", Actor(), options_from(DrainPolicy()))
     step = assess(
-        snapshot, making.node(node), Operation("id", Kind.DRAIN, node, node, "", Actor(), NOW), [request]
-    ).step
+        snapshot,
+        making.node(node),
+        Operation("id", Kind.DRAIN, node, node, "", Actor(), NOW, Plan.DRAIN, "Drain"),
+        [request],
+    ).effect
     return step if isinstance(step, Evict) else Evict(())
 
 

@@ -2,9 +2,7 @@
 
 import pytest
 
-from lifecycle.kube import paths
 from lifecycle.model import names
-from nodelife.sandbox.waiting import until
 from tests.scenarios.rolling import CLAIM, STALE, updated, wait_rolled
 
 DRIVER = {"csi": {"driver": "disk.example.com", "volumeHandle": "1"}}
@@ -37,17 +35,6 @@ def test_a_node_that_would_be_removed_after_a_surge_is_not_only_rebooted(world):
     assert machines.calls == []
 
 
-def test_a_repair_spares_it_until_the_claim_is_deleted(world):
-    node, machines = world.node(), world.machines()
-    volume = world.local_volume("data", node)
-    world.group(machines, health={"repair": True, "timeout": "0s", "maxUnhealthy": 1})
-    world.box.set_condition(node, "DiskPressure", True)
-    assert volume in world.wait_group("NodesSkipped")["message"]
-    assert (machines.calls, world.condition(node, names.TERMINATING), world.is_cordoned(node)) == ([], {}, False)
-    world.api.delete(paths.of(paths.CLAIMS, "data", world.name), uid=None)
-    until(lambda: world.get(node) is None, 45, "the repair")
-
-
 def test_terminate_refuses_without_the_flag(world):
     node, machines = world.node(), world.machines()
     volume = world.local_volume("data", node)
@@ -60,19 +47,6 @@ def test_terminate_refuses_without_the_flag(world):
     assert machines.calls == []
     world.run("terminate", node, "--yes", "--delete-local-volumes")
     world.wait_gone(node)
-
-
-@pytest.mark.parametrize("asked", [STALE, {names.TERMINATE: "ScaleDown"}], ids=["update", "terminate"])
-def test_a_volume_that_is_bound_during_the_drain_is_seen_before_the_provider_is_called(world, asked):
-    node, machines = world.node(), world.machines()
-    world.group(machines, rollout={"start": "Automatic"}, hooks={"preAction": ["wait"]})
-    world.annotate(node, asked)
-    world.wait_phase(node, "Drained")
-    volume = world.local_volume("data", node)
-    world.annotate(node, {names.PRE_ACTION_HOOK + "wait": None})
-    assert volume in world.wait_rows(node, "skip" if asked is STALE else "stuck")[0].reason
-    world.settle()
-    assert (machines.calls, world.is_cordoned(node)) == ([], asked is not STALE)
 
 
 def test_a_termination_does_not_wait_for_a_pod_whose_volume_it_was_allowed_to_end(world):

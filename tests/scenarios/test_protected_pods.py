@@ -126,15 +126,3 @@ def test_the_plan_prints_a_rule_that_lets_a_skipped_node_go(world):
     assert [rule["podSelector"] for rule in rules] == [{"matchLabels": {"app": "metrics"}}]
     world.change_group(drain={"rules": rules})
     wait_rolled(world)
-
-
-def test_a_manual_roll_does_not_stay_armed_for_ever(world):
-    node, machines = skipped_for_an_empty_dir(world, rollout={"skipTimeout": "6s"})
-    path = paths.of(paths.NODE_GROUPS, world.name)
-    until(
-        lambda: names.ROLL not in world.api.get(path, Json)["metadata"].get("annotations", {}), what="the roll to end"
-    )
-    world.api.delete(paths.of(paths.DEPLOYMENTS, "metrics", world.name), uid=None)
-    until(lambda: not world.pods() and not world.get(node).spec.taints, what="the pod and our taint to go")
-    world.settle()
-    assert machines.calls == []

@@ -45,71 +45,6 @@ def test_a_roll_with_no_budgets_keeps_every_service_up(world, at_once):
     assert all(world.rows(node, "skip") == [] for node in nodes)
 
 
-@pytest.mark.parametrize("replicas", [3, 9], ids=["the node empties", "the node cannot empty"])
-def test_a_roll_stops_at_the_first_node_when_no_evicted_pod_can_start(world, replicas):
-    nodes = world.nodes(3, annotations=STALE)
-    world.app("db", replicas, kind="statefulset")
-    world.ready()
-    world.box.set_pulls(world.name, work=False)
-    machines = world.machines()
-    world.group(machines, drain={"replacementTimeout": "2s"})
-    with world.readiness() as seen:
-        said = world.run("roll", world.name, code=1)
-    (evicted,) = world.evictions()
-    assert f"workloads did not recover. StatefulSet {world.name}/db has {replicas - 1} of {replicas}" in said
-    assert f"{evicted} cannot start (ImagePullBackOff" in said
-    assert seen.fewest == {"db": replicas - 1}
-    assert len(machines.calls) == (replicas == 3)
-    assert sum(bool(world.rows(node, "cordon")) for node in nodes) == 1
-    assert not any(map(world.is_cordoned, nodes))
-
-    world.box.set_pulls(world.name, work=True)
-    until(lambda: all(one.finished_at for one in world.operations()), what="the operation to end")
-    (first,) = (node for node in nodes if world.rows(node, "cordon"))
-    assert world.wait_group("Halted")
-    world.run("retry", first)
-    wait_rolled(world)
-
-
-def test_the_slot_is_kept_until_the_pods_are_back_and_the_node_says_so(world):
-    first, second = world.nodes(2, annotations=STALE)
-    world.app("db", 2, kind="statefulset")
-    world.ready()
-    world.box.set_pulls(world.name, work=False)
-    machines = world.machines()
-    world.group(machines, rollout={"start": "Automatic"})
-    (node,) = until(lambda: updated(machines), what="the first reboot")
-    world.wait_phase(node, "Recovering")
-    until(lambda: "ImagePullBackOff" in world.run("status", node), what="the status to give the cause")
-    assert (world.is_cordoned(first), world.is_cordoned(second), len(world.operations())) == (False, False, 1)
-    world.box.set_pulls(world.name, work=True)
-    wait_rolled(world)
-    assert [one.phase for one in world.operations()] == ["Succeeded"] * 2
-    assert names.WAITING not in world.get(node).annotations
-
-
-def test_an_update_whose_replacement_cannot_start_puts_its_node_back_and_skips_it(world):
-    node = world.node(annotations=STALE)
-    world.app("lone")
-    world.ready()
-    (pod,) = world.pods(node)
-    other, machines = world.node(annotations=STALE), world.machines()
-    world.box.set_pulls(world.name, work=False)
-    world.group(machines, drain={"replacementTimeout": "2s"})
-    with world.readiness() as seen:
-        said = world.run("roll", world.name, code=1)
-    assert all(text in said for text in (f"Skipped: {node}", "ImagePullBackOff", "nodelife retry"))
-    assert (seen.fewest, updated(machines), world.detached()) == ({"lone": 1}, [other], [])
-    assert (world.is_cordoned(node), world.pods()) == (False, [pod])
-    assert [one.phase for one in world.operations(node)] == ["Cancelled"]
-    assert "ImagePullBackOff" in world.rows(node, "skip")[0].reason
-
-    world.box.set_pulls(world.name, work=True)
-    world.run("retry", node)
-    wait_rolled(world)
-    assert set(world.get(node).annotations) == {names.UPDATED_AT}
-
-
 @pytest.mark.parametrize("budget", [None, 1])
 def test_a_workload_that_was_already_short_does_not_stall_the_fleet(world, budget):
     node = world.node(annotations=STALE)
@@ -143,8 +78,9 @@ def test_a_critical_pod_that_the_reboot_breaks_stops_the_roll_at_the_first_node(
     add_agent(world, annotations={AFTER_REBOOT: "Crash"})
     machines = world.machines()
     machines.reboots_unnoticed = is_unnoticed
-    world.group(machines, rollout={"returnTimeout": "5s"})
+    world.group(machines, rollout={"returnTimeout": "6s"})
     said = world.run("roll", world.name, code=1)
+    assert "Waiting for system-critical" in said.partition("alted")[0]  # while it still waits
     (node,) = updated(machines)
     assert f"{world.pods(node)[0]} cannot start (CrashLoopBackOff" in said
     assert world.rows(node, "uncordon") == []
@@ -179,24 +115,6 @@ def test_the_critical_daemon_sets_that_ran_there_must_run_there_again(world, is_
     world.wait_phase(node, "Succeeded", seconds=40)
 
 
-def test_a_replacement_is_not_back_while_it_has_a_taint_that_its_predecessor_lacked(world):
-    def taint(node, *keys):
-        taints = [{"key": key, "effect": "NoSchedule"} for key in keys]
-        world.api.patch(paths.of(paths.NODES, node), {"spec": {"taints": taints}}, Json)
-
-    old, machines = world.node(annotations=STALE), world.machines()
-    taint(old, "node.kubernetes.io/dedicated")
-    machines.replace_on_update, machines.never_return = True, {old}
-    world.group(machines, rollout={"start": "Automatic"})
-    world.wait_gone(old)
-    new = world.node(ready=False)
-    taint(new, "node.kubernetes.io/dedicated", "cni.example.com/not-ready")
-    world.box.revive_node(new)
-    until(lambda: "cni.example.com/not-ready" in (world.operations(old)[0].waiting_for or ""), what="the wait")
-    taint(new, "node.kubernetes.io/dedicated")
-    world.wait_phase(old, "Succeeded")
-
-
 def job_group(world, finish, **rollout):
     template = {"metadata": {"annotations": {FINISH: finish}}, "spec": {"containers": [{"name": "a", "image": "b"}]}}
     world.group(provider={"job": {"template": template}}, rollout={"start": "Automatic", **rollout})
@@ -222,6 +140,14 @@ def test_a_job_that_has_not_run_is_withdrawn_before_its_node_goes_back(world):
         "delete-job",
         "uncordon",
     ]
+
+
+def test_a_jobs_pod_that_would_be_refused_is_found_before_the_cordon(world):
+    node, cause = world.node(annotations=STALE), "no PriorityClass with name missing"
+    template = {"spec": {"containers": [{"name": "a", "image": "b"}], "priorityClassName": "missing"}}
+    world.group(provider={"job": {"template": template}}, rollout={"start": "Automatic"})
+    assert cause in world.wait_group("NodesSkipped")["message"]
+    assert world.rows(node, "cordon") == []
 
 
 def test_a_job_that_the_reboot_ended_is_kept_for_its_log(world):

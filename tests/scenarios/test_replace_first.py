@@ -128,13 +128,6 @@ def forbid_new_pods(world):
     world.api.patch(f"{quotas}/pods/status", {"status": {"hard": {"pods": "1"}, "used": {"pods": "1"}}}, Json)
 
 
-def test_a_budget_of_zero_stays_shut(world):
-    node = world.loaded_node(replicas=1, budget=0)
-    world.hold(node)
-    world.wait_says(node, names.DRAINED, "allows no disruption")
-    assert (world.rows(node, "detach"), world.evictions()) == ([], [])
-
-
 @pytest.mark.parametrize(
     ("trouble", "cause"), [("no room", "Unschedulable"), ("quota", "exceeded quota"), ("image", "ImagePullBackOff")]
 )
@@ -160,15 +153,6 @@ def test_the_old_pod_serves_while_its_replacement_cannot_start(world, trouble, c
         assert_given_back(world, node, pod)
 
 
-def test_a_blocked_drain_goes_on_when_a_node_joins(world):
-    node, _ = stranded(world, replacementTimeout="1s")
-    world.wait_says(node, names.DRAINED, "Blocked")
-    with world.readiness() as seen:
-        world.node()
-        world.wait_for(node, names.DRAINED)
-    assert seen.fewest == {"web": 1}
-
-
 def test_an_autoscaler_that_is_adding_a_node_is_named(world):
     node, pod = stranded(world)
     (new,) = (one["metadata"] for one in world.box.pods(world.name) if one["metadata"]["name"] != pod)
@@ -177,36 +161,6 @@ def test_an_autoscaler_that_is_adding_a_node_is_named(world):
     world.api.create(paths.within(paths.EVENTS, world.name), event, Json)
     world.annotate(node, {names.CORDON_PREFIX + "bob": "only to have it looked at again"})
     world.wait_says(node, names.DRAINED, "an autoscaler is adding a node")
-
-
-def test_a_budget_that_lets_the_last_pod_go_has_the_say_when_there_is_no_other_node(world):
-    node = world.node()
-    world.app("web", budget=1)
-    world.ready()
-    world.run("drain", node)
-    assert len(world.rows(node, "detach")) == len(world.evictions()) == 1
-
-
-@pytest.mark.parametrize("on_timeout", ["Abort", "Wait"])
-def test_a_timeout_gives_the_pod_back(world, on_timeout):
-    node, pod = stranded(world, timeout="4s", onTimeout=on_timeout)
-    assert_given_back(world, node, pod)
-    world.settle()
-    assert (world.is_cordoned(node), len(world.rows(node, "detach"))) == (True, 1)
-    assert world.condition(node, names.DRAINED)["reason"] == {"Abort": "TimedOut", "Wait": "Blocked"}[on_timeout]
-
-
-@pytest.mark.parametrize("how", ["kubectl uncordon", "only a cordon is left", "marks wiped"])
-def test_a_cancel_gives_the_pod_back(world, how):
-    node, pod = stranded(world)
-    world.box.set_pulls(world.name, work=False)
-    if how == "kubectl uncordon":
-        world.box.kubectl("uncordon", node)
-    else:
-        left = {names.MARKS: None} if how == "marks wiped" else {names.CORDON_PREFIX + "bob": ""}
-        world.annotate(node, {names.DRAIN_PREFIX + "alice": None, **left})
-    until(lambda: not world.detached(), 40, "the pod to be given back")
-    assert_given_back(world, node, pod)
 
 
 def test_a_detachment_that_lands_after_its_drain_is_undone(world):

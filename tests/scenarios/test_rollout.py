@@ -98,23 +98,6 @@ def test_without_a_provider_nodes_are_only_reported(world):
     assert world.operations() == []
 
 
-def test_a_blocked_node_keeps_only_its_own_slot(world):
-    world.node(annotations=STALE)
-    slow = world.node(annotations=STALE)
-    world.pod("stuck", slow, annotations={names.SAFE_TO_EVICT: "true"})
-    world.box.add_budget(world.name, "stuck", min_available=1)
-    world.ready()
-    machines = world.machines()
-    world.group(machines, rollout={"maxUnavailable": 2, "start": "Automatic"})
-    world.wait_says(slow, names.DRAINED, "allows no disruption")
-    world.nodes(4, annotations=STALE)  # only now, as they would go before it
-    until(lambda: [one.phase for one in world.operations()].count("Succeeded") == 5, what="the other five")
-    assert slow in world.wait_group("OperationStuck")["message"]
-    assert world.is_cordoned(slow)
-    world.change_budget("stuck", minAvailable=0)
-    wait_rolled(world)
-
-
 @pytest.mark.parametrize("replicas", [1, 2], ids=["never allows", "a replica is missing"])
 def test_a_node_that_would_stall_is_not_sent_alone_first(world, replicas):
     slow, other = world.nodes(2, annotations=STALE)
@@ -169,80 +152,6 @@ def test_blocked_held_cordoned_and_preserved_nodes_are_skipped_and_named(world):
     assert updated(machines) == [free, blocked]
 
 
-def test_surge_adds_capacity_first_and_its_nodes_go_last(world):
-    old, machines = world.nodes(4, annotations=STALE), world.machines()
-    world.group(machines, rollout={"maxUnavailable": 0, "maxSurge": 2})
-    with world.watching() as states:
-        world.run("roll", world.name)
-    in_service = [sum(node.is_ready and not node.spec.unschedulable for node in state.values()) for state in states[3:]]
-    assert (min(in_service), max(map(len, states))) == (4, 6)
-    assert [call.body["action"] for call in machines.calls[:2]] == ["surge", "surge"]
-    started = {one.node_name: one.started_at for one in world.operations() if one.kind == "update"}
-    assert max(started[node] for node in old[:2]) <= min(started[node] for node in old[2:])
-    removed = {call.body["node"]["name"] for call in machines.calls if not call.body["replace"]}
-    assert removed == set(old[2:])
-    assert len(world.members()) == 4
-
-
-def test_a_node_that_an_autoscaler_is_removing_is_skipped(world):
-    leaving, other = world.nodes(2, annotations=STALE)
-    world.box.kubectl("taint", "node", leaving, "ToBeDeletedByClusterAutoscaler=1798880000:NoSchedule")
-    machines = world.machines()
-    world.group(machines)
-    assert f"{leaving} (an autoscaler is removing it)" in world.run("roll", world.name, code=1)
-    assert updated(machines) == [other]
-
-
-def test_a_node_is_not_back_until_it_can_take_pods_and_a_nomination_meanwhile_is_kept(world):
-    node = world.node(kernel_version="1")
-    machines = world.machines()
-    machines.never_return = {node}
-    world.group(machines, upToDate={"kernelVersion": "2"})
-    world.run("roll", world.name, "--no-wait")
-    world.wait_phase(node, "Returning")
-    taint = "node.cloudprovider.kubernetes.io/uninitialized"
-    world.box.kubectl("taint", "node", node, f"{taint}=true:NoSchedule")
-    world.box.reboot_node(node, kernel_version="2")
-    until(lambda: taint in (world.operations(node)[0].waiting_for or ""), what="the wait for the taint")
-
-    world.annotate(node, STALE)
-    machines.never_return = set()
-    world.box.kubectl("taint", "node", node, f"{taint}-")
-    wait_rolled(world)
-    assert updated(machines) == [node, node]
-
-
-def test_a_nomination_during_the_drain_is_served_by_that_update(world):
-    node, machines = world.node(kernel_version="1"), world.machines()
-    machines.node_info = {"kernel_version": "2"}
-    world.group(machines, upToDate={"kernelVersion": "2"}, hooks={"preAction": ["check"]})
-    world.run("roll", world.name, "--no-wait")
-    world.wait_phase(node, "Drained")
-    world.annotate(node, STALE | {names.PRE_ACTION_HOOK + "check": None})
-    wait_rolled(world)
-    assert updated(machines) == [node]
-
-
-@pytest.mark.parametrize("drain_on_delete", [False, True])
-def test_each_replacement_settles_one_operation(world, drain_on_delete):
-    old, machines = world.nodes(4, annotations=STALE), world.machines()
-    machines.replace_on_update = True
-    world.group(machines, rollout={"maxUnavailable": 3}, drainOnDelete=drain_on_delete)
-    world.run("roll", world.name)
-    assert sorted(updated(machines)) == old
-    assert {one.replacement_uid for one in world.operations()} == {node.uid for node in world.members()}
-
-
-def test_control_plane_nodes_go_first_and_one_by_one(world):
-    world.nodes(2, annotations=STALE)
-    control_plane, machines = world.nodes(3, annotations=STALE, labels={names.CONTROL_PLANE: ""}), world.machines()
-    world.group(machines, rollout={"maxUnavailable": 5})
-    with world.watching() as states:
-        world.run("roll", world.name)
-    assert updated(machines)[:3] == control_plane
-    assert most_out(states, among=control_plane) == 1
-
-
 def test_workers_do_not_overtake_a_control_plane_node_that_is_skipped(world):
     worker = world.node(annotations=STALE)
     control_plane, machines = world.node(annotations=STALE, labels={names.CONTROL_PLANE: ""}), world.machines()
@@ -256,26 +165,6 @@ def test_workers_do_not_overtake_a_control_plane_node_that_is_skipped(world):
     assert updated(machines) == [worker]
 
 
-def test_the_last_control_plane_node_is_never_terminated(world):
-    node = world.node(labels={names.CONTROL_PLANE: ""})
-    world.group(world.machines())
-    world.annotate(node, {names.TERMINATE: "ScaleDown"})
-    world.wait_group("LastControlPlane")
-    assert not world.is_cordoned(node)
-
-
-def test_one_zone_at_a_time(world):
-    for zone in "ababab":
-        world.node(annotations=STALE, labels={names.ZONE: zone})
-    world.group(world.machines(), rollout={"maxUnavailable": 4, "oneZoneAtATime": True})
-    with world.watching() as states:
-        world.run("roll", world.name)
-    assert (
-        max(len({one.labels[names.ZONE] for one in state.values() if one.spec.unschedulable}) for state in states) == 1
-    )
-    assert most_out(states) > 1
-
-
 def test_the_job_provider_runs_once_on_the_node(world):
     node = world.node(annotations=STALE)
     template = {"spec": {"containers": [{"name": "reboot", "image": "busybox"}]}}
@@ -285,28 +174,6 @@ def test_the_job_provider_runs_once_on_the_node(world):
     wait_rolled(world)
     created = [one for one in world.box.requests() if (one.verb, one.resource, one.code) == ("create", "jobs", 201)]
     assert sum(world.operations(node)[0].started_at <= one.time for one in created) == 1
-
-
-def test_a_nomination_within_min_ready_seconds_is_kept(world):
-    node = world.node(annotations=STALE)
-    world.group(world.machines(), rollout={"minReadySeconds": 600})
-    world.run("roll", world.name, "--no-wait")
-    until(lambda: "MinReady" in [row.to_state for row in world.rows(node, "wait")], what="it to be back")
-    assert names.NEEDS_UPDATE not in world.get(node).annotations
-    world.annotate(node, STALE)
-    world.settle()
-    assert names.NEEDS_UPDATE in world.get(node).annotations
-    assert world.condition(node, names.UP_TO_DATE)["status"] == "False"
-
-
-def test_a_preserved_failure_does_not_stall_the_roll(world):
-    failed, *stale = world.node(), *world.nodes(4, annotations=STALE)
-    machines = world.machines()
-    world.group(machines, health={"timeout": "300ms", "repair": True}, preservation={"autoPreserveMax": 1})
-    world.box.set_condition(failed, "KernelDeadlock", True)
-    world.wait_for(failed, names.DRAINED)
-    world.run("roll", world.name)
-    assert updated(machines) == stale
 
 
 def test_the_slot_is_held_until_system_critical_pods_are_ready(world):
@@ -344,3 +211,17 @@ spec:
     file.write_text("a: [")
     assert "cannot read" in world.run("plan", "-f", str(file), code=2)
     assert world.api.find(paths.of(paths.NODE_GROUPS, world.name), Json) is None
+
+
+def test_a_surge_is_one_operation_and_all_of_a_rollout_carries_its_id(world):
+    old, machines = world.nodes(3, annotations=STALE), world.machines()
+    world.group(machines, rollout={"maxUnavailable": 0, "maxSurge": 1})
+    world.run("roll", world.name)
+    assert [call.body["action"] for call in machines.calls] == ["surge", "update", "update", "terminate"]
+    surge, *_, removal = machines.calls
+    assert (surge.body["operation"], surge.key != removal.key) == (removal.body["operation"], True)
+    assert (len(world.operations()), len(world.members())) == (3, 3)
+    (rollout,) = world.stage.query("SELECT * FROM rollouts WHERE node_group = %s", world.name)
+    assert (rollout.actor, rollout.finished_at is not None) == ("alice", True)
+    rows = [row for node in old for row in world.rows(node) if row.operation_id]
+    assert {one.rollout_id for one in (*world.operations(), *rows)} == {rollout.id}

@@ -7,16 +7,15 @@ from lifecycle.kube import paths
 from lifecycle.kube.errors import ApiError
 from lifecycle.model import names
 from lifecycle.model.controllers import BUDGET, Controller, ControllerSpec, workload_of
-from lifecycle.model.groups import read_fleet, read_group
-from lifecycle.model.objects import Condition, Owner
+from lifecycle.model.groups import read_fleet
+from lifecycle.model.objects import Owner
 from lifecycle.model.operation import Refused
 from lifecycle.model.snapshot import LoadBalancers
 from lifecycle.model.steps import DetachAnswer, EvictAnswers, Removed
 from lifecycle.model.workloads import Contents, Leftovers
+from lifecycle.providers.table import read_group
 from lifecycle.rules.replace_first import detach_patch, reattach_patch
 from tests.simulation.cluster import merged
-
-EVICTED = Condition("DisruptionTarget", "True", "EvictionByEvictionAPI")
 
 
 def refusal(code):
@@ -152,8 +151,7 @@ class Api:
                 return Removed(removal, refused=Refused.BUDGET, message="it would violate the budget")
         if not pod.is_deleting:
             self.world.invariants.on_removal(pod, is_eviction=not removal.delete)
-            conditions = (*pod.status.conditions, *([] if removal.delete else [EVICTED]))
-            self.apps.terminate(replace(pod, status=replace(pod.status, conditions=conditions)))
+            self.apps.terminate(pod) if removal.delete else self.apps.evict(pod)
         return Removed(removal, is_accepted=True)
 
     def _detach(self, detachment):

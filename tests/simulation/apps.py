@@ -20,6 +20,7 @@ from lifecycle.model.workloads import (
 NAMESPACE, HASH = "shop", "h"
 _WAITING = {"name": "main", "state": {"waiting": {"reason": "ImagePullBackOff"}}}
 CANNOT_PULL = PodStatus(container_statuses=msgspec.Raw(msgspec.json.encode([_WAITING])))
+EVICTED = Condition("DisruptionTarget", "True", "EvictionByEvictionAPI")
 UNSCHEDULABLE = PodStatus((Condition("PodScheduled", "False", "Unschedulable", "no node is available"),))
 
 
@@ -95,6 +96,9 @@ class Apps:
         elif not pod.is_deleting:
             pod = self.save(pod, deletion_timestamp=self.timeline.stamp(), deletion_grace_period_seconds=1)
             self.timeline.after(1, self._kubelet, pod)
+
+    def evict(self, pod):
+        self.terminate(replace(pod, status=replace(pod.status, conditions=(*pod.status.conditions, EVICTED))))
 
     def node_went_silent(self, name):
         for pod in self.pods_on(name):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from lifecycle.model import names, work
+from lifecycle.model import names
 from tests.simulation.invariants import require
 from tests.simulation.truth import marked, pool
 
@@ -18,11 +18,8 @@ def check_at_rest(world):
 
 def _needs_no_timer(world):
     """Whatever would happen at the next 30 s look should have happened already."""
-    wakes, before = work.Wakes(), world.invariants.writes
-    wakes.add_all(world.service.queue.rows)
-    world.timeline.tell("the 30 s timer fires")
-    world.service.queue.wake(wakes)
-    world.timeline.run(0.5)
+    before = world.invariants.writes
+    world.recheck()
     require(world.invariants.writes == before, "needs no timer", "the service had more to do")
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from lifecycle.model import names
 from lifecycle.model.groups import Resource
-from lifecycle.model.objects import Condition, ManagedFields, Metadata, Node, NodeInfo, NodeStatus
+from lifecycle.model.objects import Condition, ManagedFields, Metadata, Node, NodeInfo, NodeStatus, Taint
 from tests.simulation.apps import Apps
 
 KUBECTL_CORDON = (ManagedFields("kubectl", "Update", msgspec.Raw(b'{"f:spec":{"f:unschedulable":{}}}')),)
@@ -72,6 +72,15 @@ class Cluster:
     def label_node(self, name, labels):
         if node := self.nodes.get(name):
             self.save_node(node, labels=merged(node.labels, labels))
+
+    def taint(self, name, *keys):
+        """These become its only NoSchedule taints."""
+        node = self.nodes[name]
+        taints = (
+            *(one for one in node.spec.taints if one.effect != "NoSchedule"),
+            *(Taint(key, "NoSchedule") for key in keys),
+        )
+        self.save_node(replace(node, spec=replace(node.spec, taints=taints)))
 
     def cordon(self, name, wanted=True):
         """As kubectl does."""

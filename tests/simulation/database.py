@@ -4,15 +4,18 @@ import itertools
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 
-from lifecycle.model import work
+from msgspec.structs import replace
+
+from lifecycle.model import names, work
 from lifecycle.model.audit import Action, Declared
 from lifecycle.model.controllers import Disruptor
 from lifecycle.model.groups import Fleet
-from lifecycle.model.operation import Health, Kind, Member, Phase
+from lifecycle.model.operation import Health, Kind, Member, Phase, Slot
 from lifecycle.model.situation import Situation
-from lifecycle.model.snapshot import GroupMemory
+from lifecycle.model.snapshot import GroupMemory, PastUpdate
 from lifecycle.model.steps import InFlight
 from lifecycle.model.view import Seat
+from lifecycle.rules.facts import SAFETY_FACTS
 from lifecycle.store.database import OutdatedError
 
 POSITIONS = {work.NODE_GROUP: "1", work.FLEET: "1"}
@@ -23,6 +26,7 @@ class Database:
     def __init__(self, clock, queue):
         self.clock, self.queue, self.on_save = clock, queue, lambda before, after: None
         self.operations, self.active = {}, {}  # by id, and the unfinished ones by node UID
+        self.granted, self.rollouts = set(), {}
         self.members, self.verdicts, self.memories = {}, {}, {}
         self.views, self.first_seen, self.group_copies, self.fleet = {}, {}, {}, Fleet()
         self.rows, self.deduped, self.intents, self.turns = [], set(), {}, {}
@@ -62,6 +66,8 @@ class Database:
     # Operations.
 
     def save_operation(self, operation):
+        if operation.id in self.granted:
+            operation = replace(operation, slot=Slot.HELD)
         stored, other = self.operations.get(operation.id), self.active.get(operation.node_uid)
         if stored and stored.finished_at:
             raise OutdatedError("the operation has ended")
@@ -83,11 +89,29 @@ class Database:
     def previous_update(self, node_name, node_uid):
         updates = (one for one in self.operations.values() if one.kind is Kind.UPDATE and one.finished_at)
         own = (one for one in updates if node_uid in (one.node_uid, one.replacement_uid))
-        return max(own, key=lambda one: one.started_at, default=None)
+        last = max(own, key=lambda one: one.started_at, default=None)
+        return last and PastUpdate(last.phase, last.started_at, last.finished_at, last.causes)
 
-    def successes_since(self, group, since):
-        own = (one for one in self.operations.values() if one.group == group and one.started_at >= since)
-        return {one.kind: 1 for one in own if one.phase is Phase.SUCCEEDED and one.kind in (Kind.UPDATE, Kind.SURGE)}
+    def has_succeeded(self, operation_id):
+        return self.operations[operation_id].phase is Phase.SUCCEEDED
+
+    def grant_slot(self, operation_id):
+        self.granted.add(operation_id)
+        if not (operation := self.operations[operation_id]).finished_at:
+            self.save_operation(operation)
+
+    def scaled_down(self, node_names):
+        latest = {one.node_name: one for one in sorted(self.operations.values(), key=lambda one: one.started_at)}
+        asked = (
+            one for one in latest.values() if one.termination_reason == names.SCALE_DOWN and not one.follows_deletion
+        )
+        return frozenset(one.node_name for one in asked if one.drained_at and one.node_name in node_names)
+
+    def begin_rollout(self, group, rollout):
+        self.rollouts[rollout.id] = "under way"
+
+    def end_rollout(self, rollout):
+        self.rollouts[rollout.id] = "finished"
 
     # Members and groups.
 
@@ -119,7 +143,10 @@ class Database:
         for uid, view in self.views.items():
             member = self.members[uid][1] if uid in self.members else Member()
             known = view.labels, view.created_at, view.is_ready, view.is_cordoned
-            seat = Seat(uid, view.name, *known, member, self.verdicts.get(uid), self.active.get(uid))
+            deleting, *facts = (view.facts.get(key, "") for key in SAFETY_FACTS)
+            seat = Seat(
+                uid, view.name, *known, member, self.verdicts.get(uid), self.active.get(uid), bool(deleting), *facts
+            )
             is_out = not seat.is_ready or seat.is_cordoned or member.health in (Health.UNKNOWN, Health.FAILED)
             is_special = seat.operation or seat.is_control_plane or (member.want and not member.groups)
             if is_out or is_special or (labels is not None and labels <= view.labels.items()):
@@ -143,12 +170,16 @@ class Database:
 
     def newcomers(self, match_labels, since):
         taken = {one.replacement_uid for one in self.operations.values()}
+        taken |= {member.stand_in for _, member in self.members.values()}
         return [
             view
             for uid, view in self.views.items()
             if match_labels.items() <= view.labels.items() and uid not in taken
             if self.first_seen[uid] >= since and view.created_at >= since.replace(microsecond=0)
         ]
+
+    def control_plane_names(self):
+        return frozenset(view.name for view in self.views.values() if names.CONTROL_PLANE in view.labels)
 
     def save_views(self, views):
         for view in views:

@@ -88,6 +88,13 @@ def pods_cannot_start(world, name):
         _later(world, f"the pods of {app.name} can start", world.cluster.apps.allow_starts, app)
 
 
+@fault()
+def another_tool_evicts(world, name):
+    for pod in [pod for pod in world.cluster.apps.pods_on(name) if pod.is_serving][:1]:
+        world.invariants.changes[name, "evict"] += 1
+        world.cluster.apps.evict(pod)
+
+
 # Providers.
 
 

@@ -2,19 +2,15 @@
 
 import functools
 import traceback
+from collections import defaultdict
 
-import structlog
-
+from tests.simulation import reach
 from tests.simulation.at_rest import check_at_rest
 from tests.simulation.invariants import Violation
 from tests.simulation.scenario import draw_faults, set_up
 from tests.simulation.world import World
 
 CALM_SECONDS = 2 * 3600  # past every fault, timeout and patience
-
-
-def silence_logs():
-    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("critical"), cache_logger_on_first_use=True)
 
 
 def run(seed, faults=None):
@@ -31,6 +27,26 @@ def run(seed, faults=None):
     except Exception as error:
         return world, ("no pass breaks", "".join(traceback.format_exception(error, limit=-3)))
     return world, None
+
+
+def run_all(seeds):
+    """Returns the promise that each failing seed broke, and the seeds that reached each goal."""
+    broken, seeds_by_goal = {}, defaultdict(list)
+    with reach.recording() as reached:
+        for seed in seeds:
+            reached.clear()
+            world, violation = run(seed)
+            if violation:
+                broken[seed] = violation[0]
+            for goal in {*+reached, *reach.outcomes(world)}:
+                seeds_by_goal[goal].append(seed)
+    return broken, seeds_by_goal
+
+
+def first_failure_without(check, seeds):
+    """The seed and the promise, or None."""
+    with reach.without(check):
+        return next(((seed, violation[0]) for seed in seeds if (violation := run(seed)[1])), None)
 
 
 def shrink(seed, promise):

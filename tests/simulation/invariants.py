@@ -27,16 +27,17 @@ def require(holds, promise, detail):
 class Invariants:
     def __init__(self, world):
         self.world, self.cluster, self.timeline = world, world.cluster, world.timeline
-        self.past, self.last_seen = [], {}
+        self.past, self.last_seen, self.joined_at = [], {}, {}
         self.smallest, self.largest = Counter(), Counter()  # the size that each pool may have at rest
         self.vanished = {}  # control-plane nodes that nothing has replaced, and since when
         self.given_up = False  # a person said to go on without a machine
         self.has_updated, self.returned, self.has_evicted, self.has_announced = set(), set(), set(), set()
         self.ordered = Counter()  # by operation and action
         self.ready_at = defaultdict(dict)  # by app: when each pod last served, unless we took it
+        self.ready_since = {}
         self.ready_before, self.most_ready = defaultdict(dict), defaultdict(Counter)  # by operation and app
         self.changes = Counter()  # what the audit log must have
-        self.writes = 0
+        self.writes, self.allows_force = 0, False
         self.cluster.listeners.append(self._see)
 
     def _see(self, stream, found, is_deleted):
@@ -53,13 +54,15 @@ class Invariants:
         own = self.ready_at[app.name]
         if pod.is_serving and not is_deleted:
             own[pod.uid] = float("inf")
+            self.ready_since.setdefault(pod.uid, self.timeline.seconds)
             for most in self.most_ready.values():
                 most[app.name] = max(most[app.name], len(app.serving()))
-        elif pod.uid in own:
+        elif self.ready_since.pop(pod.uid, None) is not None and pod.uid in own:
             own[pod.uid] = min(own[pod.uid], self.timeline.seconds)
 
     def _see_node(self, before, node, is_deleted):
         self.last_seen[node.uid] = node
+        joined_at = self.joined_at.setdefault(node.uid, self.timeline.seconds)
         if before and before.spec.unschedulable != node.spec.unschedulable and self.world.service.databases:
             self.changes[node.name, "cordon" if node.spec.unschedulable else "uncordon"] += 1
         is_scale_down = node.annotations.get(names.TERMINATE) == names.SCALE_DOWN
@@ -69,7 +72,9 @@ class Invariants:
             and not is_scale_down
             and len(self.world.service.api.control_plane_nodes()) < 3
         ):
-            self.vanished[node.name] = self.timeline.seconds
+            service = self.world.service
+            if self.timeline.seconds > 1 + max(joined_at, service.started_at, service.deaf_until):  # else nobody saw it
+                self.vanished[node.name] = self.timeline.seconds
         elif node.is_control_plane and before is None and self.vanished:
             del self.vanished[next(iter(self.vanished))]
 
@@ -100,16 +105,23 @@ class Invariants:
         require(pool(before) != "none" or is_asked or before.status.conditions[1:], "untouched unasked", name)
         if was and not now:
             self._on_uncordon(before)
+        is_for_holder = truth.is_held(after) and marked(after).get("step") != "Cordon"
         if now and not was:
             self.timeline.tell(f"nodelife cordons {name}")
             self.world.moment("cordon")
-            if marked(after).get("id") in self.returned:
+            if marked(after).get("id") in self.returned and not is_for_holder:
                 is_halted = self.world.service.database.operations[marked(after)["id"]].phase == "Halted"
                 require(is_halted or after.is_terminating, "drained once", f"{name} was back in service")
         if after.is_terminating and not before.is_terminating and not after.is_deleting:
             self.has_announced.add(after.uid)
             self._on_start(after, "terminate")
-        elif now and not was and marked(after).get("kind") in ("update", "preserve") and "actedAt" not in marked(after):
+        elif (
+            now
+            and not was
+            and marked(after).get("kind") in ("update", "preserve")
+            and "actedAt" not in marked(after)
+            and not is_for_holder
+        ):
             self._on_start(after, marked(after)["kind"])
         if after.status.status_of(names.DRAINED) == "True" != before.status.status_of(names.DRAINED):
             self.world.moment("drained")
@@ -293,25 +305,36 @@ class Invariants:
 
     def on_detachment(self, pod):
         self.writes += 1
-        self.has_evicted.add(marked(self.cluster.nodes.get(pod.spec.node_name) or pod).get("id"))
+        if node := self.cluster.nodes.get(pod.spec.node_name):
+            self._on_taking(pod, node)
+
+    def _on_taking(self, pod, node):
+        operation, app = marked(node).get("id"), self.cluster.apps.of(pod)
+        if is_automatic(node) and node.spec.unschedulable and not self.held(node):
+            require(operation not in self.returned, "drained once", f"{node.name} was back in service")
+            if operation not in self.has_evicted and "actedAt" not in marked(node):
+                self._gates(node, "repair" if truth.is_repair(node) else marked(node)["kind"], "loses its first pod")
+            if pod.is_serving and not node.is_silent:
+                steady = [
+                    one
+                    for one in app.serving()
+                    if not one.is_detached and self.ready_since[one.uid] < self.world.service.pass_began
+                ]
+                self.ready_before[operation].setdefault(app.name, min(len(steady), app.replicas))
+        self.has_evicted.add(operation)
+        self.most_ready[operation][app.name] = len(app.serving()) - 1
 
     def on_removal(self, pod, *, is_eviction):
         self.writes += 1
         app, began, name = self.cluster.apps.of(pod), self.world.service.pass_began, pod.spec.node_name
         self.timeline.tell(f"nodelife evicts {pod.name} from {name}")
         self.world.moment("eviction")
-        require(is_eviction, "no budget is bypassed", pod.name)
+        require(is_eviction or self.allows_force, "no budget is bypassed", pod.name)
         self.changes[name, "evict"] += 1
         was_serving = self.ready_at[app.name].pop(pod.uid, 0) >= began
         if (node := self.cluster.nodes.get(name)) is None:
             return
-        operation = marked(node).get("id")
-        is_ours = is_automatic(node) and not self.held(node)
-        if is_ours:
-            require(operation not in self.returned, "drained once", f"{name} was back in service")
-        if is_ours and operation not in self.has_evicted and "actedAt" not in marked(node):
-            self._gates(node, "repair" if truth.is_repair(node) else marked(node)["kind"], "loses its first pod")
-        self.has_evicted.add(operation)
+        self._on_taking(pod, node)
         if not (was_serving and pod.is_serving) or node.is_silent:
             return
         left = sum(at >= began for at in self.ready_at[app.name].values())
@@ -320,20 +343,12 @@ class Invariants:
             limit = 0
         is_replaced = pod.is_detached and left >= self._served_when_detached(pod)
         require(app.budget or left >= limit or is_replaced, "services stay up", f"{app.name} is left with {left}")
-        if is_ours and app.name not in self.ready_before[operation]:
-            self.ready_before[operation][app.name] = min(len(app.serving()), app.replicas) - pod.is_detached
-        self.most_ready[operation][app.name] = len(app.serving()) - 1
 
     def _served_when_detached(self, pod):
         return max(1, json.loads(pod.annotations[names.DETACHED]).get("serving", 0))
 
     def held(self, node):
-        def is_held(then):
-            return node.name in then.nodes and any(
-                key.startswith(names.DRAIN_PREFIX) for key in then.nodes[node.name].annotations
-            )
-
-        return any(map(is_held, self.since()))
+        return any(node.name in then.nodes and truth.is_held(then.nodes[node.name]) for then in self.since())
 
     def on_forced_deletion(self, name):
         self.writes += 1

@@ -39,9 +39,8 @@ class Machines:
         self.lost = set()  # by no provider's doing
         self._numbers = itertools.count(1)
 
-    def provider_for(self, spec):
-        name = spec.chosen[0]
-        return Provider(self, spec.webhook.url.removeprefix("https://").partition(".")[0] if spec.webhook else name)
+    def provider_for(self, provider):
+        return Provider(self, provider.spec.get("url", provider.name).removeprefix("https://").partition(".")[0])
 
     def holding(self, uid):
         """The requests to take this machine down that are accepted, and not yet carried out."""
@@ -58,6 +57,8 @@ class Machines:
 
     def answer(self, provider, request):
         self.calls.append(request)
+        if self.world.service.has_lost_its_lease and request.idempotency_key not in self.orders:
+            return Answer(Outcome.RETRY, "no answer")  # docs/limits.md says what an endpoint owes a frozen worker
         if (order := self.orders.get(request.idempotency_key)) is None:
             node, mood = self.cluster.nodes.get(request.target.name), self.answers.pop(0) if self.answers else 200
             self.timeline.tell(f"nodelife asks {provider} to {request.action} {request.target.name}: {mood}")

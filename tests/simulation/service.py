@@ -34,13 +34,13 @@ class Service:
         self.world, self.timeline, self.cluster, self.api = world, world.timeline, world.cluster, Api(world)
         self.running = []  # each pass under way with its start, the innermost last
         self.passes, self.databases, self.mishaps = 0, 0, {}
-        self.turns, self.has_frozen = 0, False
+        self.turns, self.has_frozen, self.started_at = 0, False, 0
         self.deaf_since, self.deaf_until, self.events, self.budgets_seen = 0, 0, [], {}
         self.cluster.listeners.append(self._hear)
 
     def start(self):
         """With a new database."""
-        self.databases += 1
+        self.databases, self.started_at = self.databases + 1, self.timeline.seconds
         self.queue = WorkQueue(self.timeline, self._work_on)
         self.database = Database(self.timeline, self.queue)
         self.database.on_save = self.world.invariants.on_operation
@@ -72,6 +72,11 @@ class Service:
     @property
     def pass_began(self):
         return self.running[-1][1]
+
+    @property
+    def has_lost_its_lease(self):
+        claim, _, queue = self.running[-1]
+        return not queue.holds(claim)
 
     def yield_turn(self):
         """Called before and after each outside write."""

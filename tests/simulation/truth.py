@@ -12,7 +12,10 @@ from tests.simulation.timeline import START
 
 @functools.lru_cache(maxsize=256)
 def _parsed(text):
-    return json.loads(text)
+    try:
+        return json.loads(text)
+    except ValueError:
+        return {}
 
 
 def marks(node):
@@ -38,6 +41,10 @@ def pool(node):
 
 def is_in_service(node):
     return node.is_ready and not node.spec.unschedulable
+
+
+def is_held(node):
+    return any(key.startswith(names.DRAIN_PREFIX) for key in node.annotations)
 
 
 def is_repair(node):

@@ -4,8 +4,9 @@ import json
 from collections import Counter, defaultdict
 from random import Random
 
-from lifecycle.model import names
+from lifecycle.model import names, work
 from lifecycle.model.groups import halt_key
+from lifecycle.rules.control_plane import as_peers, peers_of
 from tests.simulation.apps import App
 from tests.simulation.cluster import Cluster
 from tests.simulation.invariants import Invariants
@@ -15,6 +16,7 @@ from tests.simulation.timeline import Timeline
 
 POOL = "workers"
 STALE = {names.NEEDS_UPDATE: ""}
+AUTOMATIC = {"start": "Automatic"}
 HOOKS = (names.PRE_DRAIN_HOOK, names.PRE_ACTION_HOOK, names.POST_ACTION_HOOK)
 
 
@@ -76,6 +78,14 @@ class World:
             self.moment("start")
         self.timeline.run(seconds)
 
+    def recheck(self):
+        """What the service's 30 s timer would do."""
+        wakes = work.Wakes()
+        wakes.add_all(self.service.queue.rows)
+        self.timeline.tell("the 30 s timer fires")
+        self.service.queue.wake(wakes)
+        self.timeline.run(0.5)
+
     # What people do. Each writes what the command of that name writes.
 
     def roll(self, group=POOL):
@@ -96,6 +106,15 @@ class World:
             if halt_key(name) in group.annotations:
                 self.cluster.annotate(group.name, {halt_key(name): None})
         self.cluster.annotate_node(name, {names.DECLINED_AT: None})
+        for peer in self.service.api.control_plane_nodes() if self.get(name) is None else ():
+            self.cluster.annotate_node(peer.name, {names.CONTROL_PLANE_PEERS: as_peers(peers_of(peer) - {name})})
+
+    def set_budget(self, app, max_unavailable):
+        app.max_unavailable = max_unavailable
+        self.cluster.apps.count(app)
+
+    def annotate(self, name, annotations):
+        self.cluster.annotate_node(name, annotations)
 
     def hold(self, name, value="testing"):
         self.cluster.annotate_node(name, {f"{names.DRAIN_PREFIX}alice": value})
@@ -120,8 +139,11 @@ class World:
     def rows(self, name, action):
         return [row for row in self.service.database.rows if (row.name, row.action) == (name, action)]
 
+    def status(self, group=POOL):
+        return self.cluster.groups[group].status
+
     def progressing(self, group=POOL):
-        return self.cluster.groups[group].status.condition(names.PROGRESSING)
+        return self.status(group).condition(names.PROGRESSING)
 
     def orders(self):
         """What providers have accepted, as in "update n1"."""

@@ -1,5 +1,6 @@
 """What the database itself holds to."""
 
+import json
 import secrets
 from datetime import UTC, datetime, timedelta
 
@@ -10,10 +11,11 @@ from msgspec.structs import replace
 from sqlalchemy.exc import DBAPIError
 
 from lifecycle.model.audit import Action, Actor, Transition
-from lifecycle.model.operation import Kind, Operation, Phase
+from lifecycle.model.formats import UnreadableError
+from lifecycle.model.operation import Kind, Operation, Phase, Plan
 from lifecycle.model.work import Key, Next
-from lifecycle.rules.triggers import operation_id
-from lifecycle.store import operations, schema, trail, work
+from lifecycle.rules.phases import new_id
+from lifecycle.store import operations, schema, seats, situation, trail, work
 from lifecycle.store.database import OutdatedError, Store, connect
 from lifecycle.store.migrate import migrate
 
@@ -105,7 +107,7 @@ def test_a_persons_request_is_swept_ahead_of_a_backlog(tx):
 def test_a_node_has_one_operation_and_a_finished_one_stays_so(tx):
     now = datetime.now(UTC)
     first, second = (
-        Operation(operation_id(tx.cluster, Kind.DRAIN, at), Kind.DRAIN, "n1", "uid", "", Actor(), at)
+        Operation(new_id(tx.cluster, Kind.DRAIN, at), Kind.DRAIN, "n1", "uid", "", Actor(), at, Plan.DRAIN, "Drain")
         for at in (now, now + timedelta(seconds=1))
     )
     operations.save(tx, first)
@@ -115,3 +117,27 @@ def test_a_node_has_one_operation_and_a_finished_one_stays_so(tx):
     operations.save(tx, second)
     with pytest.raises(OutdatedError):
         operations.save(tx, first)
+
+
+@pytest.mark.parametrize("unknown", [{"version": 3}, {"plan": "Teleport"}, {"step": "Levitate"}, {"phase": "Limbo"}])
+def test_an_operation_that_cannot_be_read_stops_only_its_own_node(tx, unknown):
+    now = datetime.now(UTC)
+    operation = Operation(new_id(tx.cluster, "", now), Kind.DRAIN, "n1", "uid", "", Actor(), now, Plan.DRAIN, "Drain")
+    operations.save(tx, operation)
+    tx.run(
+        "UPDATE operations SET state = state || CAST(:new AS jsonb) WHERE cluster = :cluster", new=json.dumps(unknown)
+    )
+    with pytest.raises(UnreadableError, match="Upgrade nodelife"):
+        situation.read_situation(tx, KEY)
+    assert situation.read_situation(tx, Key("Node", "n2", "other")).operation is None
+    (seat,), _ = seats.seats_and_crowds(tx, None)
+    assert (seat.name, seat.is_cordoned) == ("n1", True)
+
+
+def test_an_earlier_release_cannot_take_an_operation_back(tx):
+    now = datetime.now(UTC)
+    operations.save(
+        tx, Operation(new_id(tx.cluster, "", now), Kind.DRAIN, "n1", "uid", "", Actor(), now, Plan.DRAIN, "Drain")
+    )
+    with pytest.raises(DBAPIError, match="later release"):
+        tx.run("UPDATE operations SET state = state - 'version' WHERE cluster = :cluster")

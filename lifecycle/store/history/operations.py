@@ -69,7 +69,7 @@ class Bar:
 
 @dataclass(frozen=True)
 class Rollout:
-    """A group's operations that follow each other with no pause of an hour."""
+    """One rollout's updates, or other operations of the group that follow each other with no pause of an hour."""
 
     node_group: str
     first_start: datetime
@@ -124,7 +124,7 @@ def rollouts(store: Store, group: str, since: datetime, until: datetime) -> list
     """Newest first. A drain or a preservation lasts as long as someone wishes, so only its start counts."""
     sql = f"""
         WITH marked AS (
-            SELECT kind, phase, started_at, finished_at, is_stuck,
+            SELECT kind, phase, started_at, finished_at, is_stuck, rollout_id,
                    started_at > interval '1 hour' + max(
                        CASE WHEN kind IN ('drain', 'preserve') THEN started_at ELSE coalesce(finished_at, now()) END
                    ) OVER (ORDER BY started_at ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS is_first
@@ -135,7 +135,7 @@ def rollouts(store: Store, group: str, since: datetime, until: datetime) -> list
         SELECT :node_group, min(started_at), max(started_at), count(*), count(*) FILTER (WHERE phase = 'Succeeded'),
                count(*) FILTER (WHERE finished_at IS NULL),
                count(*) FILTER (WHERE finished_at IS NULL AND (is_stuck OR phase = 'Halted')), array_agg(DISTINCT kind)
-        FROM numbered GROUP BY number ORDER BY number DESC
+        FROM numbered GROUP BY coalesce(CAST(rollout_id AS text), CAST(number AS text)) ORDER BY 2 DESC
     """
     return fetch(store, Rollout, sql, node_group=group, since=since, until=until)
 

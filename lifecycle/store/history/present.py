@@ -7,7 +7,8 @@ from uuid import UUID
 import msgspec
 
 from lifecycle.model import names, work
-from lifecycle.model.groups import Fleet, Group, Resource, read_fleet, read_group
+from lifecycle.model.groups import Fleet, Group, Resource, read_fleet
+from lifecycle.providers.table import read_group
 from lifecycle.store.database import Store
 from lifecycle.store.history.reading import IN_CLUSTER, fetch
 

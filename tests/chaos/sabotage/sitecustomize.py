@@ -1,14 +1,18 @@
 """Python runs this in any process that has this folder on PYTHONPATH. It breaks six promises on purpose."""
 
-from lifecycle.rules import emptying, node_return, ownership, pacing, schedule, slots
+from lifecycle.rules import node_return, ownership, pacing
+from lifecycle.rules.operation.steps import call_provider, drain
+from lifecycle.rules.safety import table
 from lifecycle.store.state import SqlRecords
 
 record, is_ours = SqlRecords.record, ownership.is_ours
 
 # With no node going first, all start together, so the budget is exceeded however fast each one is.
-slots.Budget.wait = schedule._Scheduler._order_wait = lambda *_: None
+table.SAFETY_CHECKS = ()
 ownership.is_ours = lambda node, marks, thing: is_ours(node, marks, thing) or (thing == "cordon" and marks.cordoned)
-emptying.is_emptied = lambda operation, verdict: operation.kind == "update" or verdict.state == "Drained"
+drain.is_emptied = call_provider.is_emptied = lambda operation, verdict: (
+    operation.kind == "update" or verdict.state == "Drained"
+)
 pacing.fewest_ready = lambda *_, **__: 0
 node_return.trouble = lambda node, *_: "" if node.is_ready else "the node"
 SqlRecords.record = lambda tx, rows, **options: record(tx, [row for row in rows if row.action != "join"], **options)

@@ -9,14 +9,15 @@ from msgspec import inspect
 from lifecycle.model import names
 from lifecycle.model.groups import GroupStatus
 from lifecycle.model.objects import Condition
-from lifecycle.model.policy import FleetSpec, Freeze, GroupSpec, ProviderSpec, Window
+from lifecycle.model.policy import FleetSpec, Freeze, GroupSpec, Window
 from lifecycle.model.selector import Requirement
+from lifecycle.providers.table import PROVIDERS, ProviderSpec
 
 Schema = dict[str, Any]
 
 # The server's own date-time format lets through some times that are not RFC 3339.
 _INSTANT = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:]{8}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$"
-_PROVIDERS = dict(zip(ProviderSpec.__struct_encode_fields__, ProviderSpec.__struct_fields__, strict=True))
+_PROVIDERS = {driver.name: driver.capabilities for driver in PROVIDERS}
 _NO_SURGE = "(type(self.rollout.maxSurge) == int ? self.rollout.maxSurge == 0 : self.rollout.maxSurge in ['0%', '00%'])"
 
 # Conditions are shared with Nodes, so their class carries no text for `kubectl explain`.
@@ -34,11 +35,6 @@ _CONDITION_DOCS = {
 
 def _rule(rule: str, message: str, field: str = "") -> Schema:
     return {"rule": rule, "message": message} | ({"fieldPath": field} if field else {})
-
-
-def _can_surge(attribute: str) -> bool:
-    chosen: dict[str, Any] = {attribute: object()}
-    return ProviderSpec(**chosen).can_surge
 
 
 # What `read_group` would report as a problem, refused before it is stored.
@@ -82,8 +78,8 @@ _RULES: Mapping[type, list[Schema]] = {
                 f"the {name} provider cannot surge; set maxSurge to 0",
                 ".rollout.maxSurge",
             )
-            for name, attribute in _PROVIDERS.items()
-            if not _can_surge(attribute)
+            for name, capabilities in _PROVIDERS.items()
+            if not capabilities.can_surge
         ),
     ],
 }
@@ -213,7 +209,10 @@ def node_group_crd() -> Schema:
         _column("Progressing", "string", _condition(names.PROGRESSING)),
         _column("Reason", "string", _condition(names.PROGRESSING, "reason"), wide=True),
     ]
-    return _crd("NodeGroup", root, _schema(inspect.type_info(GroupSpec)), columns)
+    spec = _schema(inspect.type_info(GroupSpec))
+    description = spec["properties"]["provider"]["description"]
+    spec["properties"]["provider"] = {"description": description, **_schema(inspect.type_info(ProviderSpec))}
+    return _crd("NodeGroup", root, spec, columns)
 
 
 def fleet_crd() -> Schema:

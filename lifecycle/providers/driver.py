@@ -1,0 +1,36 @@
+"""What each provider declares and does."""
+
+from typing import Any, ClassVar, Generic, TypeVar
+
+from lifecycle.kube.api import Api
+from lifecycle.model.policy import Spec
+from lifecycle.model.provider import Answer, Capabilities, ProviderRequest, Target
+
+S = TypeVar("S", bound=Spec)
+Rule = tuple[str, str, str]  # of RBAC: an API group, resources and verbs
+
+
+class Driver(Generic[S]):
+    """Plain code that raises NodelifeError, or RefusedError if asking again would not help."""
+
+    name: ClassVar[str]  # its key under spec.provider
+    description: ClassVar[str]
+    spec_type: ClassVar[type[Any]]
+    capabilities: ClassVar[Capabilities]
+    namespace_rules: ClassVar[tuple[Rule, ...]] = ()  # in our own namespace
+    cluster_rules: ClassVar[tuple[Rule, ...]] = ()
+
+    def __init__(self, spec: S, api: Api) -> None:
+        self._spec, self._api = spec, api
+
+    @classmethod
+    def capabilities_of(cls, spec: S) -> Capabilities:
+        return cls.capabilities
+
+    def check(self, target: Target | None) -> None:
+        """Raise whatever can be foreseen, and change nothing. With None, only the set-up is checked."""
+        raise NotImplementedError
+
+    def call(self, request: ProviderRequest) -> Answer:
+        """Take the next step toward the request, and say how it stands. It is safe to repeat, and never sleeps."""
+        raise NotImplementedError

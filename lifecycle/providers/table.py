@@ -1,0 +1,52 @@
+"""The providers, and the reading of a NodeGroup, whose spec may name any one of them."""
+
+from typing import Annotated, Any
+
+import msgspec
+
+from lifecycle.kube.api import Api
+from lifecycle.model.groups import Group, Resource, parse_group
+from lifecycle.model.objects import Metadata
+from lifecycle.model.policy import Spec, doc
+from lifecycle.model.provider import Provider
+from lifecycle.providers import aws, cluster_api, gardener, job, webhook
+from lifecycle.providers.driver import Driver
+from lifecycle.providers.guard import Guarded
+
+PROVIDERS: tuple[type[Driver[Any]], ...] = (
+    webhook.Webhook,
+    job.Job,
+    cluster_api.ClusterApi,
+    gardener.Gardener,
+    aws.Aws,
+)
+
+_BY_NAME = {driver.name: driver for driver in PROVIDERS}
+_FIELDS: list[Any] = [(one.name, Annotated[one.spec_type | None, doc(one.description)], None) for one in PROVIDERS]
+ProviderSpec = msgspec.defstruct("ProviderSpec", _FIELDS, bases=(Spec,), frozen=True)
+_HasProvider = msgspec.defstruct("GroupSpec", [("provider", ProviderSpec)])  # so that an error gives the whole path
+
+
+def read_providers(typed: dict[str, Any]) -> list[Provider]:
+    read: Any = msgspec.convert({"provider": typed}, _HasProvider)
+    specs = ((driver, getattr(read.provider, driver.name)) for driver in PROVIDERS)
+    return [
+        Provider(driver.name, msgspec.to_builtins(spec), driver.capabilities_of(spec))
+        for driver, spec in specs
+        if spec is not None
+    ]
+
+
+def read_group(resource: Resource) -> Group:
+    return parse_group(resource, read_providers)
+
+
+def unapplied(name: str, spec: dict[str, Any]) -> Group:
+    """A group that is only in a file so far."""
+    return read_group(Resource(Metadata(name=name), spec))
+
+
+def client_for(provider: Provider, api: Api) -> Guarded:
+    """Does no I/O, so it is cheap to ask on every pass."""
+    driver = _BY_NAME[provider.name]
+    return Guarded(driver(msgspec.convert(provider.spec, driver.spec_type), api))

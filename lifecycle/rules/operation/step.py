@@ -1,0 +1,128 @@
+"""What a step is given, what it declares, and what it can answer."""
+
+from datetime import datetime
+from enum import Enum, auto
+from typing import ClassVar
+
+from msgspec import Struct
+
+from lifecycle.model.groups import Group
+from lifecycle.model.operation import Operation, Phase, Plan, Wait
+from lifecycle.model.policy import Rollout
+from lifecycle.model.snapshot import NodeSnapshot
+from lifecycle.model.steps import Effect
+from lifecycle.rules.standing import Standing
+from lifecycle.rules.verdicts import OWN_REQUEST, Verdict
+
+
+class Context(Struct, frozen=True):
+    snapshot: NodeSnapshot
+    operation: Operation
+    standing: Standing | None = None  # None if the Node is gone
+    verdicts: tuple[Verdict, ...] = ()  # of the drain, if the step has one
+
+    @property
+    def now(self) -> datetime:
+        return self.snapshot.now
+
+    @property
+    def present(self) -> Standing:
+        assert self.standing is not None, "this step needs the Node"
+        return self.standing
+
+    @property
+    def group(self) -> Group | None:
+        return self.snapshot.group_of(self.operation)
+
+    @property
+    def rollout(self) -> Rollout:
+        return group.spec.rollout if (group := self.group) else Rollout()
+
+    @property
+    def own_verdict(self) -> Verdict | None:
+        return next((verdict for verdict in self.verdicts if verdict.request.key == OWN_REQUEST), None)
+
+    @property
+    def has_rebooted(self) -> bool:
+        node, target = self.snapshot.node, self.operation.target
+        return node is not None and target is not None and node.boot_id != target.boot_id
+
+
+class Done(Struct, frozen=True):
+    operation: Operation
+    why: str = ""
+
+
+class Blocked(Struct, frozen=True):
+    operation: Operation
+    wait: Wait | None  # None: it rests here, as it should
+    topics: tuple[str, ...] = ()
+    until: datetime | None = None
+
+
+class Do(Struct, frozen=True):
+    """Read or write something, and ask this step again."""
+
+    operation: Operation
+    effect: Effect
+
+
+class Halted(Struct, frozen=True):
+    """Stop the group until a person retries."""
+
+    operation: Operation
+    cause: str
+
+
+class Switch(Struct, frozen=True):
+    """Go on with the first step of another plan."""
+
+    operation: Operation
+    plan: Plan
+    why: str
+
+
+class Again(Struct, frozen=True):
+    """Begin this step anew, after a halt."""
+
+    operation: Operation
+
+
+class End(Struct, frozen=True):
+    operation: Operation
+    outcome: Phase
+    why: str = ""
+
+
+Result = Done | Blocked | Do | Halted | Switch | Again | End
+
+
+class NodeState(Enum):
+    """What a step needs of its node. That is written before the step is run."""
+
+    UNTOUCHED = auto()
+    MARKED = auto()  # and in service
+    CORDONED = auto()
+    DRAINED = auto()  # cordoned, with the operation's own drain at work
+    DELETED = auto()  # cordoned, and without our finalizer
+    RETURNED = auto()
+
+
+class Step:
+    phase: ClassVar[Phase]
+    node: ClassVar[NodeState]
+    can_cancel: ClassVar[bool] = True  # if so, the operation also ends when its Node goes
+    is_quiet: ClassVar[bool] = False  # its phase is recorded only if it has to wait
+    is_checkpoint: ClassVar[bool] = False  # the marks record it, so that a new database goes on from here
+    is_rechecked: ClassVar[bool] = False  # it must still hold during each later step that can be cancelled
+    runs_while_halted: ClassVar[bool] = False  # so a late success still moves the operation on
+    cordons_while_halted: ClassVar[bool] = False
+
+    @classmethod
+    def run(cls, ctx: Context) -> Result:
+        raise NotImplementedError
+
+    @classmethod
+    def retry(cls, ctx: Context) -> Result:
+        """A person has cleared its halt."""
+        return End(ctx.operation, Phase.FAILED, ctx.operation.halt_cause)

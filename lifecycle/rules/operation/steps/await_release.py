@@ -1,0 +1,16 @@
+"""The end of a drain that has no provider call ahead of it."""
+
+from msgspec.structs import replace
+
+from lifecycle.model.operation import Phase, Slot
+from lifecycle.rules.operation.step import Blocked, Context, NodeState, Result, Step
+
+
+class AwaitRelease(Step):
+    """Waits, with no slot, for the last holder to let go or for the preservation to end."""
+
+    phase, node = Phase.DRAINED, NodeState.DRAINED
+
+    @classmethod
+    def run(cls, ctx: Context) -> Result:
+        return Blocked(replace(ctx.operation, slot=Slot.NONE), None)

@@ -1,0 +1,99 @@
+"""Handing the machine to the provider."""
+
+from msgspec.structs import replace
+
+from lifecycle.model import steps as effects
+from lifecycle.model import work
+from lifecycle.model.operation import Call, Phase, Plan, Wait
+from lifecycle.model.provider import Outcome, Provider, ProviderAction, ProviderRequest
+from lifecycle.model.text import duration
+from lifecycle.rules.operation.step import (
+    Again,
+    Blocked,
+    Context,
+    Do,
+    Done,
+    End,
+    Halted,
+    NodeState,
+    Result,
+    Step,
+    Switch,
+)
+from lifecycle.rules.operation.steps.drain import is_emptied
+from lifecycle.rules.operation.waiting import await_safety, within_return_timeout
+from lifecycle.rules.providers import provider_of
+
+
+class CallProvider(Step):
+    """Waits until the provider says that it is done. Until then the request may yet be carried out, reboot or not."""
+
+    phase, node = Phase.ACTING, NodeState.DRAINED
+    can_cancel = False
+    runs_while_halted = True
+
+    @classmethod
+    def run(cls, ctx: Context) -> Result:
+        operation, provider = ctx.operation, provider_in_use(ctx)
+        if operation.plan is not Plan.UPDATE:
+            return ask(ctx, ProviderAction.TERMINATE, replace_it=operation.plan is Plan.REPLACE)
+        if ctx.snapshot.node is None:
+            return Switch(operation, Plan.NODE_GONE, "the Node is gone")
+        if operation.call.machine_is_gone:
+            return Switch(operation, Plan.MACHINE_GONE, "the machine is gone")
+        if ctx.has_rebooted and provider and provider.capabilities.can_withdraw:
+            return Done(operation, "the machine has booted anew")
+        return ask(ctx, ProviderAction.UPDATE, replace_it=True)
+
+    @classmethod
+    def retry(cls, ctx: Context) -> Result:
+        """An update begins anew, unless the provider may still hold its request."""
+        operation, call, provider = ctx.operation, ctx.operation.call, provider_in_use(ctx)
+        is_refused = call.outcome is Outcome.FAILED
+        is_void = is_refused or (provider is not None and provider.capabilities.can_withdraw)
+        is_removal = operation.plan is not Plan.UPDATE and not operation.is_adding_a_machine
+        if is_void and (not is_removal or ctx.group is None):
+            return End(operation, Phase.FAILED, operation.halt_cause)
+        if call.outcome is not Outcome.WORKING:  # the person may have put the provider's spec right
+            call, provider = Call(call.attempt + is_refused), provider_of(ctx.group, operation.action) or provider
+        drain = replace(operation.drain, clocks={})
+        return Again(replace(operation, call=call, provider=provider, return_by=None, drain=drain))
+
+
+def provider_in_use(ctx: Context) -> Provider | None:
+    """An operation that was taken up from the marks, or from format 1, has none of its own."""
+    return ctx.operation.provider or provider_of(ctx.group, ctx.operation.action)
+
+
+def ask(ctx: Context, action: ProviderAction, *, replace_it: bool) -> Result:
+    operation, call, provider = ctx.operation, ctx.operation.call, provider_in_use(ctx)
+    if call.outcome is Outcome.DONE:
+        return Done(replace(operation, call=Call(call.attempt + 1)), "the provider is done")
+    if call.outcome is Outcome.FAILED or (operation.phase is Phase.HALTED and call.outcome is not Outcome.WORKING):
+        return Halted(operation, f"the provider failed: {call.message}")
+    if provider is None or operation.target is None:
+        message = (
+            f"Group {operation.group} no longer has the provider that was being asked; put it back, or run "
+            f"`nodelife release --force {operation.node_name}` once the machine is safe to use"
+        )
+        return Blocked(operation, Wait("NoProvider", message, True), (work.POLICIES,))
+    wait = Wait("Provider", f"Waiting for the provider to {action} the machine. {call.message}".strip())
+    is_due = not ctx.snapshot.has_called and (call.again_at is None or call.again_at <= ctx.now)
+    if (verdict := ctx.own_verdict) and not is_emptied(operation, verdict):  # pods that slipped in leave first
+        wait, is_due = verdict.wait, False
+    again_at = (
+        call.again_at if call.again_at and call.again_at > ctx.now else ctx.now if ctx.snapshot.has_called else None
+    )
+    cause = f"the provider did not finish within returnTimeout. {call.message}".strip()
+    waiting = within_return_timeout(ctx, Blocked(operation, wait, until=again_at), cause)
+    if not is_due or isinstance(waiting, Halted):
+        return waiting
+    # A request that it has not accepted is new to it each time.
+    is_new = call.outcome is not Outcome.WORKING and ctx.standing is not None
+    if is_new and (result := await_safety(ctx)):
+        return replace(result, operation=replace(operation, return_by=None)) if isinstance(result, Blocked) else result
+    timeout = duration(ctx.rollout.return_timeout)
+    key = f"{operation.id}-{call.attempt}" if call.attempt else operation.id
+    request = ProviderRequest(action, replace_it, operation.id, operation.group, operation.target, key, timeout)
+    asking = replace(operation, provider=provider, return_by=operation.return_by or ctx.now + timeout)
+    return Do(asking, effects.CallProvider(provider, request))

@@ -1,0 +1,38 @@
+"""Removing the Node of a machine that is gone."""
+
+from datetime import timedelta
+
+from msgspec.structs import replace
+
+from lifecycle.model.operation import Phase, Plan, Wait
+from lifecycle.model.steps import (
+    RemoveNode,
+)
+from lifecycle.model.text import duration, stamp
+from lifecycle.rules.operation.step import Blocked, Context, Do, Done, NodeState, Result, Step, Switch
+
+SILENCE_TIME = timedelta(seconds=60)  # Kubernetes takes up to 55 s to notice that a kubelet has stopped
+
+
+class DeleteNode(Step):
+    """Deletes the Node with what is left on it. After a new boot, it first waits to see whose boot that was."""
+
+    phase, node = Phase.POST_ACTION, NodeState.CORDONED
+    can_cancel = False
+
+    @classmethod
+    def run(cls, ctx: Context) -> Result:
+        operation, node = ctx.operation, ctx.snapshot.node
+        if node is None or ctx.snapshot.has_removed_node:
+            return Done(operation)
+        if not (operation.owes_a_machine and ctx.has_rebooted) or node.is_silent or node.is_deleting:
+            return Do(operation, RemoveNode())
+        if (until := (operation.step_since or ctx.now) + SILENCE_TIME) <= ctx.now:
+            return_by = ctx.now + duration(ctx.rollout.return_timeout)
+            return Switch(
+                replace(operation, return_by=return_by), Plan.TAKEN_OVER, "a new machine has taken over the Node"
+            )
+        message = (
+            f"It has booted anew; waiting until {stamp(until)} to see if a new machine runs it, or the old one did"
+        )
+        return Blocked(operation, Wait("TakeOver", message), until=until)

@@ -1,0 +1,66 @@
+"""What a safety check is given, and what it answers."""
+
+from collections.abc import Callable
+from datetime import datetime
+from functools import cached_property
+
+from msgspec import Struct
+
+from lifecycle.model.operation import Plan, Wait, Want
+from lifecycle.model.snapshot import GroupSnapshot
+from lifecycle.model.view import Seat
+from lifecycle.rules import slots
+
+
+class Census:
+    """A group's snapshot, with the counts that checks share."""
+
+    def __init__(self, snapshot: GroupSnapshot) -> None:
+        self.snapshot, self.now, self.group, self.fleet = snapshot, snapshot.now, snapshot.group, snapshot.fleet
+        self.seats = snapshot.seats
+
+    @cached_property
+    def everyone(self) -> list[Seat]:
+        return [*self.seats, *self.snapshot.outsiders]
+
+    @cached_property
+    def control_plane(self) -> list[Seat]:
+        return [seat for seat in self.everyone if seat.is_control_plane]
+
+    @cached_property
+    def size(self) -> int:
+        return slots.size_of(self.seats, self.snapshot.crowd_size)
+
+    @cached_property
+    def surged(self) -> set[str]:
+        return slots.stood_in_for(self.seats)
+
+    @cached_property
+    def rolling(self) -> list[Seat]:
+        return list(filter(slots.is_rolling, self.seats))
+
+
+class Proposal(Struct, frozen=True):
+    """To act on one node."""
+
+    census: Census
+    seat: Seat
+    action: Want
+    plan: Plan
+    adds_a_machine: bool = False  # and leaves the node in service for now
+    is_admitted: bool = False  # it has had its turn, so checks about the order no longer apply
+
+    @property
+    def asks_for_a_turn_to_update(self) -> bool:
+        return self.action is Want.UPDATE and not self.is_admitted
+
+
+class Veto(Struct, frozen=True):
+    wait: Wait
+    until: datetime | None = None  # when it may end by time alone
+    is_for_all: bool = False  # no other node would fare better
+    # The nodes that it is about. If set, an operation that can still put its node back does so in time.
+    waits_for: tuple[Seat, ...] | None = None
+
+
+SafetyCheck = Callable[[Proposal], Veto | None]

@@ -1,0 +1,18 @@
+"""Updates wait for an open window, and for the end of a freeze."""
+
+from msgspec.structs import replace
+
+from lifecycle.model.operation import Want
+from lifecycle.rules import calendar
+from lifecycle.rules.safety.check import Proposal, Veto
+
+
+def window(proposal: Proposal) -> Veto | None:
+    group = proposal.census.group
+    if (
+        group
+        and proposal.action is Want.UPDATE
+        and (closed := calendar.closed(group.spec.rollout, proposal.census.now))
+    ):
+        return Veto(replace(closed[0], is_deliberate=True), closed[1], is_for_all=True)
+    return None

@@ -10,10 +10,10 @@ from lifecycle.kube.api import Api, Json
 from lifecycle.kube.evictions import pod_path, remove, remove_all
 from lifecycle.model import names
 from lifecycle.model.audit import Actor
+from lifecycle.model.effects import Evict, Removal
 from lifecycle.model.objects import Object
-from lifecycle.model.steps import Evict, Removal
-from lifecycle.model.workloads import Budget, Pod
-from lifecycle.rules.fates import daemon_set_of
+from lifecycle.model.workloads import Pod, PodDisruptionBudget
+from lifecycle.rules.drain.pod_filters import daemon_set_of
 from nodelife.cli.following import Feed
 
 
@@ -27,7 +27,7 @@ def drain(api: Api, nodes: list[str], *, allow_downtime: bool = False) -> None:
 
 def _app_of(one: Object) -> str:
     """In the sandbox, a budget has the name of its app."""
-    return f"{one.metadata.namespace}/{one.name if isinstance(one, Budget) else one.labels.get('app')}"
+    return f"{one.metadata.namespace}/{one.name if isinstance(one, PodDisruptionBudget) else one.labels.get('app')}"
 
 
 class _App:
@@ -41,7 +41,7 @@ class _App:
         self._detached: set[str] = set()
         self._lock = threading.Lock()
         self.serving = {pod.uid for pod in pods if pod.is_serving}
-        self.budget: Budget | None = None
+        self.budget: PodDisruptionBudget | None = None
 
     def act(self) -> None:
         with self._lock:
@@ -70,7 +70,7 @@ def _empty(api: Api, node: str, allow_downtime: bool) -> None:
     pods = [pod for pod in api.items(paths.PODS, Pod) if not daemon_set_of(pod)]
     if not (left := {pod.uid for pod in pods if pod.spec.node_name == node}):
         return
-    budgets, by_app = api.items(paths.BUDGETS, Budget), defaultdict(list)
+    budgets, by_app = api.items(paths.BUDGETS, PodDisruptionBudget), defaultdict(list)
     for pod in pods:
         by_app[_app_of(pod)].append(pod)
     with ThreadPoolExecutor(8) as callers, ThreadPoolExecutor(8) as actors, Feed(api) as feed:
@@ -88,7 +88,7 @@ def _empty(api: Api, node: str, allow_downtime: bool) -> None:
                 return
             if (app := apps.get(_app_of(one))) is None:
                 continue
-            if isinstance(one, Budget) and app.budget and one.version > app.budget.version:
+            if isinstance(one, PodDisruptionBudget) and app.budget and one.version > app.budget.version:
                 app.budget = one
                 if one.room:
                     actors.submit(app.act)

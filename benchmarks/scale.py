@@ -13,7 +13,7 @@ import msgspec
 from benchmarks.figures import Goals, cpu_seconds, peak_megabytes, print_table, progress, seconds_of
 from lifecycle.kube import paths
 from lifecycle.kube.api import Json
-from lifecycle.kube.contents import in_parallel
+from lifecycle.kube.node_workloads import in_parallel
 from lifecycle.model import names
 from lifecycle.model.objects import Node
 from nodelife.local.processes import Process, free_port

@@ -11,7 +11,7 @@ from lifecycle.model.errors import NodelifeError
 from lifecycle.model.holds import read_holds
 from lifecycle.model.marks import marks_to_show
 from lifecycle.model.objects import Node, Object
-from lifecycle.model.text import count, some
+from lifecycle.model.text import count, join_truncated
 from nodelife.cli.release import detached_by_node, release_node
 from nodelife.manifests import CRD, manifests, path_of, wait_until
 
@@ -28,7 +28,7 @@ def removable() -> list[Json]:
 
 def _business(node: Node) -> str:
     if holds := read_holds(node.annotations):
-        return f"{node.name} (held by {some(hold.holder for hold in holds)})"
+        return f"{node.name} (held by {join_truncated(hold.holder for hold in holds)})"
     operation = marks_to_show(node).operation
     return f"{node.name} ({operation.kind} under way)" if operation else ""
 
@@ -36,7 +36,8 @@ def _business(node: Node) -> str:
 def refuse_if_busy(api: Api) -> None:
     if busy := [line for node in api.items(paths.NODES, Node) if (line := _business(node))]:
         raise NodelifeError(
-            f"still in use on {count(len(busy), 'node')}: {some(busy, 5)}. Let them finish, or end them with --force"
+            f"still in use on {count(len(busy), 'node')}: {join_truncated(busy, 5)}. "
+            "Let them finish, or end them with --force"
         )
 
 

@@ -13,7 +13,7 @@ import structlog
 from lifecycle.kube.api import Api
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.settings import Settings
-from lifecycle.store import announcements, streams
+from lifecycle.store import outbox, streams
 from lifecycle.store.database import Store
 from lifecycle.store.history import follow, search
 from lifecycle.store.history.search import Filter, Row
@@ -79,11 +79,11 @@ class Announcer:
             streams.advance(tx, STREAM, self._holder, str(end))
             for channel in self._channels:
                 if ids := [row.id for row in rows if channel.wants(row)]:
-                    announcements.add(tx, channel.name, ids)
-            due = announcements.due_channels(tx)
+                    outbox.add(tx, channel.name, ids)
+            due = outbox.due_channels(tx)
             if time.monotonic() - self._expired_at > EXPIRY_SECONDS:
                 self._expired_at = time.monotonic()
-                if lost := announcements.expire(tx, GIVE_UP_AFTER):
+                if lost := outbox.expire(tx, GIVE_UP_AFTER):
                     log.error("gave up on announcements", count=lost)
         for channel in self._channels:
             sender = self._senders.get(channel.name)
@@ -108,7 +108,7 @@ class Announcer:
 
     def _send_all(self, channel: Channel) -> None:
         try:
-            while not self._stop.is_set() and (rows := announcements.claim(self._store, channel.name, channel.batch)):
+            while not self._stop.is_set() and (rows := outbox.claim(self._store, channel.name, channel.batch)):
                 self._send(channel, rows)
         except Exception as error:
             _log_failure("cannot announce; will retry", error, channel=channel.name)
@@ -120,8 +120,8 @@ class Announcer:
                 done.add(row.id)
         finally:
             with self._store.transaction() as tx:
-                announcements.remove(tx, channel.name, done)
-                announcements.retry(tx, channel.name, (row.id for row in rows if row.id not in done))
+                outbox.remove(tx, channel.name, done)
+                outbox.retry(tx, channel.name, (row.id for row in rows if row.id not in done))
 
 
 def _log_failure(what: str, error: Exception, **more: str) -> None:

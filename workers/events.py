@@ -10,7 +10,7 @@ from lifecycle.kube.errors import ApiError
 from lifecycle.model import names, work
 from lifecycle.model.audit import Action, ActorKind
 from lifecycle.model.operation import Health, Phase
-from lifecycle.model.text import digest, printable, stamp
+from lifecycle.model.text import digest, format_rfc3339, printable
 from lifecycle.store import clusters
 from lifecycle.store.database import Store
 from lifecycle.store.history.search import Row
@@ -99,7 +99,7 @@ def event_for(row: Row) -> Json:
         "message": printable(message)[:LONGEST_MESSAGE] + operation,
         "source": {"component": names.FIELD_MANAGER},
         "reportingComponent": names.FIELD_MANAGER,
-        "firstTimestamp": stamp(row.at),
-        "lastTimestamp": stamp(row.at),
+        "firstTimestamp": format_rfc3339(row.at),
+        "lastTimestamp": format_rfc3339(row.at),
         "count": 1,
     }

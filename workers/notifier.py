@@ -9,7 +9,7 @@ import structlog
 from lifecycle.model.audit import Action
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.operation import Phase
-from lifecycle.model.text import digest, printable, stamp
+from lifecycle.model.text import digest, format_rfc3339, printable
 from lifecycle.store.history.search import Row
 
 if TYPE_CHECKING:
@@ -80,4 +80,4 @@ def _headline(row: Row) -> str:
 def _line(row: Row) -> str:
     reason = printable(row.reason)[:LONGEST_REASON].translate(_INERT)
     look = f"nodelife operation {str(row.operation_id)[:8]}" if row.operation_id else "nodelife status"
-    return f"At {stamp(row.at)}, {_headline(row)}: {reason}. See `{look}`"
+    return f"At {format_rfc3339(row.at)}, {_headline(row)}: {reason}. See `{look}`"

@@ -9,7 +9,7 @@ from celery import signals
 from lifecycle.model import work
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.settings import Settings
-from lifecycle.model.work import Claim, Due
+from lifecycle.model.work import Due, WorkLease
 from lifecycle.reconcile.kinds import reconcile
 from lifecycle.store import work as due_work
 from workers.broker import TASK, Broker
@@ -26,7 +26,7 @@ log = structlog.get_logger()
 class Worker:
     def __init__(self, service: Service, settings: Settings) -> None:
         self._service, self._store, self._settings = service, service.store, settings
-        self._held: set[Claim] = set()
+        self._held: set[WorkLease] = set()
         self._meter = Meter()
 
     def handle(self, key: work.Key) -> None:

@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from lifecycle.kube import (
-    contents,
     evictions,
     hypervisors,
     leftovers,
     load_balancers,
+    node_workloads,
     nodes,
     paths,
     policies,
@@ -19,7 +19,7 @@ from lifecycle.kube import (
 )
 from lifecycle.kube.api import Api, Json
 from lifecycle.model.controllers import Controller
-from lifecycle.model.steps import DetachAnswer, Detachment, Evict, EvictAnswers
+from lifecycle.model.effects import DetachAnswer, Detachment, Evict, EvictAnswers
 
 
 class KubeCluster(Api):
@@ -29,8 +29,8 @@ class KubeCluster(Api):
     write_node = nodes.write_node
     write_node_status = nodes.write_status
     annotate = nodes.annotate
-    pods_on = contents.pods_on
-    read_contents = contents.read_contents
+    pods_on = node_workloads.pods_on
+    read_node_workloads = node_workloads.read_node_workloads
     read_workloads = workloads.read_workloads
     awaited_by_autoscaler = workloads.awaited_by_autoscaler
     attachments_on = volumes.attachments_on
@@ -50,18 +50,18 @@ class KubeCluster(Api):
     write_hypervisor = hypervisors.send
 
     def daemon_sets(self, keys: Iterable[str]) -> list[Controller]:
-        found = contents.find_all(self, paths.DAEMON_SETS, keys, Controller)
+        found = node_workloads.find_all(self, paths.DAEMON_SETS, keys, Controller)
         return [one for one in found.values() if not one.is_deleting]
 
     def find_bodies(self, paths: Sequence[str]) -> list[Mapping[str, Any] | None]:
-        return contents.in_parallel(lambda path: self.find(path, Json) if path else None, paths)
+        return node_workloads.in_parallel(lambda path: self.find(path, Json) if path else None, paths)
 
-    def evict(self, step: Evict, stop_at: float) -> EvictAnswers:
+    def evict(self, effect: Evict, stop_at: float) -> EvictAnswers:
         """No call begins after `stop_at`, by the monotonic clock."""
 
         def detach_in_time(one: Detachment) -> DetachAnswer:
             return leftovers.detach(self, one) if time.monotonic() < stop_at else DetachAnswer(one)
 
-        with ThreadPoolExecutor(1 if step.one_at_a_time else contents.PARALLEL_CALLS) as pool:
-            detaching = pool.map(detach_in_time, step.detachments)
-            return EvictAnswers(*evictions.remove_all(self, step, stop_at), list(detaching))
+        with ThreadPoolExecutor(1 if effect.one_at_a_time else node_workloads.PARALLEL_CALLS) as pool:
+            detaching = pool.map(detach_in_time, effect.detachments)
+            return EvictAnswers(*evictions.remove_all(self, effect, stop_at), list(detaching))

@@ -7,10 +7,10 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from lifecycle.kube import paths
 from lifecycle.kube.api import Api, Json
-from lifecycle.kube.contents import PARALLEL_CALLS, in_parallel
 from lifecycle.kube.errors import ApiError, UnreachableError
+from lifecycle.kube.node_workloads import PARALLEL_CALLS, in_parallel
+from lifecycle.model.effects import Evict, Removal, Removed
 from lifecycle.model.operation import Refused
-from lifecycle.model.steps import Evict, Removal, Removed
 from lifecycle.model.workloads import Pod
 
 CONFLICT_SECONDS = 0.5  # the server sleeps this long when the controller has written a budget during an eviction
@@ -20,18 +20,18 @@ def pod_path(pod: Pod) -> str:
     return paths.of(paths.PODS, pod.name, pod.metadata.namespace)
 
 
-def remove_all(api: Api, step: Evict, stop_at: float) -> tuple[list[Removed], list[Removal]]:
+def remove_all(api: Api, effect: Evict, stop_at: float) -> tuple[list[Removed], list[Removal]]:
     """In parallel across budgets and one by one within each. Returns the answers, and the calls that got none.
 
     No call begins after `stop_at`, by the monotonic clock.
     """
     lanes: dict[str, list[Removal]] = defaultdict(list)
-    for removal in step.removals:
+    for removal in effect.removals:
         lanes[removal.budgets[0].uid if removal.budgets else removal.pod.uid].append(removal)
     ordered = sorted(lanes.values(), key=lambda lane: not lane[0].budgets)
     with ThreadPoolExecutor(PARALLEL_CALLS) as callers:
-        asking = _Round(api, None if step.one_at_a_time else callers, stop_at)
-        in_parallel(asking.run_lane, ordered, 1 if step.one_at_a_time else PARALLEL_CALLS)
+        asking = _Round(api, None if effect.one_at_a_time else callers, stop_at)
+        in_parallel(asking.run_lane, ordered, 1 if effect.one_at_a_time else PARALLEL_CALLS)
     for call in asking.calls:
         call.result()
     return asking.answers, asking.unanswered

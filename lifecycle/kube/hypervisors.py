@@ -3,7 +3,7 @@
 import msgspec
 from msgspec.structs import replace
 
-from lifecycle.kube import contents, paths
+from lifecycle.kube import node_workloads, paths
 from lifecycle.kube.api import Api, Json
 from lifecycle.kube.errors import ApiError
 from lifecycle.model import hypervisor as kvm
@@ -45,7 +45,9 @@ def observe(api: Api, snapshot: HypervisorSnapshot, *, pods_since: str) -> Hyper
     budget = api.find(path_of(Subject.BUDGET, name), Json)
     deployment = api.find(path_of(Subject.DEPLOYMENT, name), Json)
     hypervisor = api.find(path_of(Subject.HYPERVISOR, name), Hypervisor)  # last, as all else follows from it
-    pods = tuple(contents.pods_on(api, name, since=pods_since)) if hypervisor and hypervisor.is_offboarding else None
+    pods = (
+        tuple(node_workloads.pods_on(api, name, since=pods_since)) if hypervisor and hypervisor.is_offboarding else None
+    )
     return replace(snapshot, node=node, hypervisor=hypervisor, budget=budget, deployment=deployment, pods=pods)
 
 

@@ -9,15 +9,15 @@ from lifecycle.kube.api import STRATEGIC, Api
 from lifecycle.kube.errors import ApiError, UnreachableError
 from lifecycle.kube.evictions import classify, pod_path
 from lifecycle.model import names
+from lifecycle.model.effects import DetachAnswer, Detachment
 from lifecycle.model.groups import Group
 from lifecycle.model.marks import read_marks
 from lifecycle.model.objects import Node, Object
 from lifecycle.model.operation import Refused
 from lifecycle.model.provider import Run
-from lifecycle.model.steps import DetachAnswer, Detachment
 from lifecycle.model.workloads import Leftovers, Pod
 from lifecycle.providers.job import Job, JobSpec
-from lifecycle.rules.replace_first import detach_patch, reattach_patch
+from lifecycle.rules.drain.replace_first import detach_patch, reattach_patch
 
 
 def detach(api: Api, detachment: Detachment) -> DetachAnswer:
@@ -49,8 +49,8 @@ def detached_pods(api: Api, node_name: str | None, *, since: str = "") -> list[P
 
 
 def leftovers_on(api: Api, node: Node, groups: Iterable[Group], *, since: str = "") -> Leftovers:
-    """Pods are detached only before the point of no return, and a Job is made only after it."""
-    if (mark := read_marks(node).operation) is None or mark.acted_at is None:
+    """Pods are detached only before the commit point, and a Job is made only after it."""
+    if (mark := read_marks(node).operation) is None or mark.committed_at is None:
         return Leftovers(tuple(detached_pods(api, node.name, since=since)))
     if not (name := node.annotations.get(names.LAST_JOB, "")).startswith("update-"):
         return Leftovers()

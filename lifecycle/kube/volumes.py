@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from lifecycle.kube import paths
 from lifecycle.kube.api import Api
-from lifecycle.kube.contents import find_all
+from lifecycle.kube.node_workloads import find_all
 from lifecycle.model.affinity import names_of
 from lifecycle.model.objects import Node
-from lifecycle.model.volumes import Attachment, Claim, LocalVolume, PersistentVolume
+from lifecycle.model.volumes import Attachment, LocalVolume, PersistentVolume, PersistentVolumeClaim
 
 
 def attachments_on(api: Api, node_name: str, *, since: str = "") -> list[Attachment]:
@@ -19,7 +19,7 @@ def attachments_on(api: Api, node_name: str, *, since: str = "") -> list[Attachm
 
 def attached_claims(api: Api, node_name: str, keys: Iterable[str], *, since: str) -> frozenset[str]:
     volumes = {one.spec.source.persistent_volume_name for one in attachments_on(api, node_name, since=since)} - {""}
-    claims = find_all(api, paths.CLAIMS, keys, Claim) if volumes else {}
+    claims = find_all(api, paths.CLAIMS, keys, PersistentVolumeClaim) if volumes else {}
     return frozenset(key for key, claim in claims.items() if claim.spec.volume_name in volumes)
 
 
@@ -33,7 +33,9 @@ def local_volumes(api: Api, nodes: Sequence[Node]) -> dict[str, tuple[LocalVolum
             for node in nodes if volume.is_a_path and not named else named.values():
                 if volume.is_pinned_to(node):
                     pinned[node.name].append(volume)
-    claims = find_all(api, paths.CLAIMS, {volume.claim for own in pinned.values() for volume in own}, Claim)
+    claims = find_all(
+        api, paths.CLAIMS, {volume.claim for own in pinned.values() for volume in own}, PersistentVolumeClaim
+    )
 
     def is_bound(volume: PersistentVolume) -> bool:
         claim = claims.get(volume.claim)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from lifecycle.kube import paths
 from lifecycle.kube.api import Api
-from lifecycle.kube.contents import find_all, in_parallel
+from lifecycle.kube.node_workloads import find_all, in_parallel
 from lifecycle.model import names
 from lifecycle.model.controllers import (
     BUDGET,
@@ -24,9 +24,9 @@ from lifecycle.model.controllers import (
 from lifecycle.model.objects import Object, Part
 from lifecycle.model.selector import Requirement, Selector
 from lifecycle.model.services import NetworkPolicy, Service
-from lifecycle.model.volumes import Claim
-from lifecycle.model.workloads import Budget, Pod, workload_name
-from lifecycle.rules.replace_first import max_surge
+from lifecycle.model.volumes import PersistentVolumeClaim
+from lifecycle.model.workloads import Pod, PodDisruptionBudget, workload_name
+from lifecycle.rules.drain.replace_first import max_surge
 
 FEW_NAMES = 2  # with more in a namespace, one list from the server's cache is cheaper than a read of each
 _COLLECTIONS = {DEPLOYMENT: paths.DEPLOYMENTS, STATEFUL_SET: paths.STATEFUL_SETS}
@@ -52,7 +52,7 @@ def read_workloads(
     wanted: Iterable[str],
     *,
     moving: Iterable[Pod],
-    budgets: Sequence[Budget] = (),
+    budgets: Sequence[PodDisruptionBudget] = (),
     since: str = "",
     all_pods: Mapping[str, Sequence[Pod]] | None = None,
 ) -> Workloads:
@@ -76,7 +76,9 @@ def read_workloads(
     return {name: found.get(name) for own in by_namespace.values() for name in own}
 
 
-def _controllers(api: Api, namespace: str, wanted: Collection[str], budgets: Sequence[Budget]) -> dict[str, _Found]:
+def _controllers(
+    api: Api, namespace: str, wanted: Collection[str], budgets: Sequence[PodDisruptionBudget]
+) -> dict[str, _Found]:
     found: dict[str, _Found] = {}
     for kind, collection in _COLLECTIONS.items():
         keys = {name.partition(" ")[2] for name in wanted if name.startswith(f"{kind} ")}
@@ -167,7 +169,7 @@ def _with_obstacles(
     by_hash = {name: own for name, own in selectors.items() if any(one.uses(names.POD_TEMPLATE_HASH) for one in own)}
     claims = {claim for name in replaceable for pod in candidates[name] for claim in pod.named_claims}
     shareable = frozenset(
-        key for key, claim in find_all(api, paths.CLAIMS, claims, Claim).items() if claim.is_shareable
+        key for key, claim in find_all(api, paths.CLAIMS, claims, PersistentVolumeClaim).items() if claim.is_shareable
     )
     return workloads | {
         name: replace(workloads[name], selectors=by_hash, shareable_claims=shareable) for name in replaceable

@@ -1,4 +1,4 @@
-"""Rows of the audit trail, and the intents that make sure each write of ours gets exactly one."""
+"""Rows of the audit trail, and the pending writes that make sure each write of ours gets exactly one."""
 
 from collections.abc import Mapping
 from enum import StrEnum
@@ -91,7 +91,7 @@ class Transition(Struct, frozen=True, omit_defaults=True):
     dedupe: str | None = None  # for what both a worker and a watcher may see
 
 
-class Intent(Versioned, frozen=True):
+class PendingWrite(Versioned, frozen=True):
     """Committed before an outside write. At most one of the three kinds of evidence is set.
 
     With none, looking proves nothing, and a crash leaves the rows marked unconfirmed.
@@ -106,9 +106,9 @@ class Intent(Versioned, frozen=True):
     removes: bool = False  # the object will be gone, or going
 
 
-class Declared(NamedTuple):
-    """An intent that has been stored."""
+class StoredWrite(NamedTuple):
+    """A pending write that is in the database."""
 
     id: str
-    intent: Intent
+    pending: PendingWrite
     is_settled: bool = False

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from lifecycle.model.objects import Node, Part
-from lifecycle.model.operation import Plan, Slot, Want
+from lifecycle.model.operation import Plan, RequestedAction, Slot
 from lifecycle.model.provider import Outcome
 from lifecycle.model.text import UUID_PATTERN
 
@@ -35,7 +35,12 @@ _OTHER_STEPS = {
         "Recovering": "AwaitSurgeMinReady",
     },
 }
-_ACTIONS = {"update": Want.UPDATE, "surge": Want.UPDATE, "terminate": Want.TERMINATE, "preserve": Want.QUARANTINE}
+_ACTIONS = {
+    "update": RequestedAction.UPDATE,
+    "surge": RequestedAction.UPDATE,
+    "terminate": RequestedAction.TERMINATE,
+    "preserve": RequestedAction.QUARANTINE,
+}
 
 
 class _Mark(Part, frozen=True):
@@ -63,21 +68,26 @@ def _plan_and_step(old: Json) -> tuple[Plan | None, str | None]:
     if "acted_at" not in old and phase in ("PostAction", "Recovering"):
         return (Plan.PUT_BACK, "PutBack") if kind == "update" else (Plan.NO_PROVIDER, step)
     if phase == "PostAction" and old.get("machine_is_gone"):
-        return Plan.MACHINE_GONE if plan is Plan.UPDATE else plan, step
+        return Plan.MACHINE_GONE if plan is Plan.UPDATE else plan, "PostTerminationHooks"
     if plan is Plan.REPLACE and phase in ("Returning", "PostAction", "Settling"):
-        return Plan.TAKEN_OVER, "AwaitReturn" if phase == "PostAction" else step
+        return Plan.TAKEN_OVER, step
     return plan, step
 
 
 def upgraded_operation(old: Json) -> Json:
     kind, (plan, step) = old["kind"], _plan_and_step(old)
-    is_repair = old["actor"].get("name") == Want.REPAIR and kind == "terminate"
+    is_repair = old["actor"].get("name") == RequestedAction.REPAIR and kind == "terminate"
     call = {"attempt": old.get("attempt", 0)}
     if step in ("CallProvider", "AddMachine") and old.get("calls"):
         is_refused = old.get("phase") == "Halted" and old["halt_cause"].startswith("the provider failed")
         call |= {"count": old["calls"], "outcome": Outcome.FAILED if is_refused else Outcome.WORKING}
         call |= {"message": old.get("provider_message", "")}
-    new = old | {"plan": plan, "step": step, "call": call, "action": Want.REPAIR if is_repair else _ACTIONS.get(kind)}
+    new = old | {
+        "plan": plan,
+        "step": step,
+        "call": call,
+        "action": RequestedAction.REPAIR if is_repair else _ACTIONS.get(kind),
+    }
     new |= {"slot": Slot.HELD if old.get("has_slot") else Slot.NONE, "drained_at": old.get("left_load_balancers_at")}
     new["drain"] = old.get("drain", {}) | {"has_taken_pods": bool(old.get("drain", {}).get("first_generation"))}
     if kind == "surge":
@@ -104,7 +114,7 @@ def upgraded_marks(text: str, node: Node) -> Json:
 
 
 def _is_copied(mark: _Mark, node: Node, old: Json) -> bool:
-    """These marks name no UID, so a point of no return counts only if the node itself bears it out."""
+    """These marks name no UID, so a commit point counts only if the node itself bears it out."""
     if mark.acted_at is None:
         return False
     if mark.acted_at.timestamp() < node.created_at.timestamp():

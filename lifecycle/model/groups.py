@@ -14,7 +14,7 @@ from lifecycle.model.objects import HasConditions, Object, Part
 from lifecycle.model.policy import FleetSpec, GroupSpec, Instant, Start, doc
 from lifecycle.model.provider import Provider
 from lifecycle.model.selector import Selector
-from lifecycle.model.text import digest, duration, moment, slug
+from lifecycle.model.text import digest, duration, parse_rfc3339, slug
 
 
 class GroupStatus(HasConditions, frozen=True, omit_defaults=False):
@@ -165,7 +165,7 @@ def _selector_alone(resource: Resource) -> Selector:
 def read_roll(value: str | None) -> Roll | None:
     if value is None:
         return None
-    at: datetime | None = moment(value)
+    at: datetime | None = parse_rfc3339(value)
     return Roll(at) if at else msgspec.json.decode(value, type=Roll)
 
 

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from lifecycle.model import limits, names
 from lifecycle.model.policy import Behavior, DrainPolicy, OnTimeout, Spec
 from lifecycle.model.selector import Selector, parse_selector
-from lifecycle.model.text import bare, choice, digest, duration
+from lifecycle.model.text import choice, digest, duration, normalize
 
 HOLD_PREFIXES = (names.DRAIN_PREFIX, names.CORDON_PREFIX)
 _DURATIONS = ("timeout", "volumeDetachTimeout", "replacementTimeout", "loadBalancerDelay")
@@ -88,8 +88,8 @@ def _fields(value: str) -> dict[str, Any]:
 
 def read_fields(typed: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of a request, however people spell them."""
-    spellings = {bare(name): name for name in DrainOptions.__struct_encode_fields__}
-    fields = {spellings.get(bare(name), name): given for name, given in typed.items()}
+    spellings = {normalize(name): name for name in DrainOptions.__struct_encode_fields__}
+    fields = {spellings.get(normalize(name), name): given for name, given in typed.items()}
     if isinstance(selector := fields.get("podSelector"), str):
         fields["podSelector"] = msgspec.to_builtins(parse_selector(selector))
     if isinstance(on_timeout := fields.get("onTimeout"), str):

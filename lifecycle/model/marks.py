@@ -14,7 +14,7 @@ from lifecycle.model import names
 from lifecycle.model.format_1 import upgraded_marks
 from lifecycle.model.formats import VERSION, UnreadableError
 from lifecycle.model.objects import Node, Object, Part
-from lifecycle.model.operation import Before, Kind, Plan, Want
+from lifecycle.model.operation import Before, Kind, Plan, RequestedAction
 from lifecycle.model.text import UUID_PATTERN
 
 Uuid = Annotated[str, Meta(pattern=UUID_PATTERN)]
@@ -33,14 +33,14 @@ class OperationMark(Part, frozen=True):
     kind: Kind
     plan: Plan
     step: str  # the last checkpoint that it has passed
-    action: Want | None = None
+    action: RequestedAction | None = None
     group: str = ""
     rollout: Uuid | None = None
     reason: str = ""
     attempt: int = 0
     surged_at: datetime | None = None
-    # These two are the point of no return, set just before the provider is called.
-    acted_at: datetime | None = None
+    # These two are the commit point, set just before the provider is called.
+    committed_at: datetime | None = msgspec.field(default=None, name="actedAt")
     boot_id: str = ""
     before: Before | None = None
 
@@ -54,7 +54,7 @@ class Marks(Part, frozen=True, tag_field="version", tag=VERSION):
     holds: Mapping[str, str] = {}  # the requests served under that cordon: key to digest
     operation: OperationMark | None = None
     quarantined: bool = False  # cordoned as Failed and preserved; stays so until it is Running
-    stand_in: str = ""  # the UID of the surge node that was added for this one
+    surge_node: str = msgspec.field(default="", name="standIn")  # the UID of the surge node that was added for this one
 
 
 class DrainState(StrEnum):

@@ -122,7 +122,7 @@ class DrainMemory(Stored, frozen=True):
 
 
 class Before(Stored, frozen=True):
-    """What a node was like at the point of no return. It, or its replacement, is back when it is like that again."""
+    """What a node was like at the commit point. It, or its replacement, is back when it is like that again."""
 
     taints: tuple[str, ...] = ()  # as key:effect
     daemon_sets: tuple[str, ...] = ()  # as namespace/name: those that were Ready there, or are system-critical
@@ -130,7 +130,7 @@ class Before(Stored, frozen=True):
     ready: Mapping[str, int] = {}  # the drain's `ready_before`
 
 
-class Wait(Stored, frozen=True):
+class Blocker(Stored, frozen=True):
     reason: str
     message: str
     is_stuck: bool = False  # waiting alone will not end it
@@ -148,7 +148,7 @@ class Health(StrEnum):
     FAILED = "Failed"
 
 
-class Want(StrEnum):
+class RequestedAction(StrEnum):
     """What a node would have a slot for."""
 
     TERMINATE = "terminate"
@@ -168,7 +168,12 @@ class Call(Stored, frozen=True):
     machine_is_gone: bool = False
 
 
-class Operation(Versioned, frozen=True):
+# What is stored keeps the names that it was first given.
+_OPERATION_KEYS = {"blocker": "wait", "drift_reasons": "causes", "committed_at": "acted_at"}
+_RECORD_KEYS = {"action": "want", "drift_reasons": "causes", "surge_node": "stand_in"}
+
+
+class Operation(Versioned, frozen=True, rename=_OPERATION_KEYS):
     id: str
     kind: Kind
     node_name: str
@@ -178,14 +183,14 @@ class Operation(Versioned, frozen=True):
     started_at: datetime
     plan: Plan
     step: str
-    action: Want | None = None  # None for a person's drain
+    action: RequestedAction | None = None  # None for a person's drain
     rollout_id: str | None = None
     slot: Slot = Slot.NONE
 
     # Where it stands.
     phase: Phase = Phase.STARTING
     step_since: datetime | None = None
-    wait: Wait | None = None
+    blocker: Blocker | None = None
     waiting_since: datetime | None = None
     halt_cause: str = ""
     halt_is_posted: bool = False
@@ -196,7 +201,7 @@ class Operation(Versioned, frozen=True):
     is_control_plane: bool = False
     termination_reason: str = ""
     follows_deletion: bool = False  # nobody asked for the termination; its Node was deleted
-    causes: tuple[str, ...] = ()  # the kinds of being out of date that an update is to cure
+    drift_reasons: tuple[str, ...] = ()  # the kinds of being out of date that an update is to cure
 
     # The drain.
     drain: DrainMemory = DrainMemory()
@@ -208,7 +213,7 @@ class Operation(Versioned, frozen=True):
 
     # The machine.
     surged_at: datetime | None = None
-    acted_at: datetime | None = None
+    committed_at: datetime | None = None
     provider: Provider | None = None  # as its group had it then. Its spec may hold a secret, so it goes at the end
     target: Target | None = None
     before: Before | None = None  # format 1 kept none
@@ -226,7 +231,7 @@ class Operation(Versioned, frozen=True):
         return self.plan is Plan.SURGE_REPLACE and self.slot is Slot.NONE
 
 
-class Member(Versioned, frozen=True):
+class NodeRecord(Versioned, frozen=True, rename=_RECORD_KEYS):
     """What a node's last pass concluded. Its group's pass hands out slots from these."""
 
     groups: tuple[str, ...] = ()
@@ -239,14 +244,14 @@ class Member(Versioned, frozen=True):
     may_auto_preserve: bool = False
     preservation_spent: bool = False  # in this failure, so it is not preserved unasked again
     quarantine_declined: bool = False  # a person uncordoned it in this failure
-    causes: tuple[str, ...] = ()  # why it is out of date, a line each
+    drift_reasons: tuple[str, ...] = ()  # why it is out of date, a line each
     next_cause_at: datetime | None = None  # from then on, `causes` is incomplete
-    want: Want | None = None
+    action: RequestedAction | None = None
     termination_reason: str = ""
     skip: str = ""  # why it is passed over
     provider_problem: str = ""
     last_look_blocker: str = ""  # found just before a start, and looked for again until it has gone
     budgets: tuple[str, ...] = ()  # the disruption budget of each of its pods
     would_stall: bool = False  # one of those had no room when it got in line
-    stand_in: str = ""
+    surge_node: str = ""
     problems: tuple[str, ...] = ()  # bad input that has been reported

@@ -28,7 +28,7 @@ class Provider(Struct, frozen=True):
 
 
 class Target(Struct, frozen=True, omit_defaults=True):
-    """The machine as it was at the point of no return. Its Node may be gone by the time we need this."""
+    """The machine as it was at the commit point. Its Node may be gone by the time we need this."""
 
     name: str
     uid: str
@@ -36,7 +36,7 @@ class Target(Struct, frozen=True, omit_defaults=True):
     boot_id: str = ""
     labels: Mapping[str, str] = {}
     annotations: Mapping[str, str] = {}
-    needs_successor: bool = False  # set only for the check before an update, unless a surge machine stands in
+    needs_successor: bool = False  # set only for the check before an update, unless it has a surge node
 
 
 class ProviderAction(StrEnum):

@@ -8,13 +8,13 @@ from lifecycle.model.controllers import Controller, Workloads
 from lifecycle.model.formats import Versioned
 from lifecycle.model.groups import Fleet, Group, groups_of
 from lifecycle.model.objects import Node
-from lifecycle.model.operation import Member, Operation, Phase, Wait
-from lifecycle.model.view import Crowd, NodeView, Seat
+from lifecycle.model.operation import Blocker, NodeRecord, Operation, Phase
+from lifecycle.model.view import GroupNode, NodeCount, NodeView
 from lifecycle.model.volumes import LocalVolume
-from lifecycle.model.workloads import Contents, Leftovers, Pod
+from lifecycle.model.workloads import Leftovers, NodeWorkloads, Pod
 
 
-class Newcomer(Struct, frozen=True):
+class ReplacementCandidate(Struct, frozen=True):
     """A new member that is this operation's replacement, or that no other has claimed as its own."""
 
     node: Node
@@ -49,25 +49,25 @@ class GroupSnapshot(Struct, frozen=True):
     now: datetime
     group: Group | None  # None for the nodes in no group
     fleet: Fleet = Fleet()
-    seats: tuple[Seat, ...] = ()
-    outsiders: tuple[Seat, ...] = ()  # other nodes that are control plane, out of service or in an operation
+    members: tuple[GroupNode, ...] = ()
+    other_nodes: tuple[GroupNode, ...] = ()  # other nodes that are control plane, out of service or in an operation
     fleet_size: int = 0
     view_is_fresh: bool = True
     memory: GroupMemory = GroupMemory()
-    crowds: tuple[Crowd, ...] = ()  # the members that have no seat above
+    node_counts: tuple[NodeCount, ...] = ()  # the members that are only counted
     groups: tuple[Group, ...] = ()  # all of them
     server_version: str = ""  # of the API server, if the group asks for a kubelet version
 
     @property
-    def crowd_size(self) -> int:
-        return sum(crowd.size for crowd in self.crowds)
+    def counted_size(self) -> int:
+        return sum(counted.size for counted in self.node_counts)
 
 
 class PastUpdate(Struct, frozen=True):
     phase: Phase
     started_at: datetime
     finished_at: datetime
-    causes: tuple[str, ...]
+    drift_reasons: tuple[str, ...]
 
 
 class ControlPlane(Struct, frozen=True):
@@ -84,15 +84,15 @@ class NodeSnapshot(Struct, frozen=True):
     node: Node | None  # None if it is gone
     groups: tuple[Group, ...] = ()
     fleet: Fleet = Fleet()
-    member: Member = Member()
+    record: NodeRecord = NodeRecord()
     auto_preserve: bool | None = None
     operation: Operation | None = None
     marked_operation_is_known: bool = True  # False if the Node's marks name one that this database never had
     seeing_since: datetime | None = None  # None while the watcher cannot see the nodes
-    guests: Wait | None = None  # virtual machines that must leave first
+    guests: Blocker | None = None  # virtual machines that must leave first
 
     # The rest is read only when a decision asks to look.
-    contents: Contents | None = None
+    node_workloads: NodeWorkloads | None = None
     workloads: Workloads = {}  # no older than the contents
     local_volumes: tuple[LocalVolume, ...] | None = None
     load_balancers: LoadBalancers | None = None
@@ -107,7 +107,7 @@ class NodeSnapshot(Struct, frozen=True):
     provider_problem: str | None = None
     attached_claims: frozenset[str] | None = None
     peers: tuple[NodeView, ...] | None = None
-    newcomers: tuple[Newcomer, ...] | None = None
+    replacement_candidates: tuple[ReplacementCandidate, ...] | None = None
 
     # What this pass has already done.
     has_evicted: bool = False

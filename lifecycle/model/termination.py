@@ -5,7 +5,7 @@ import msgspec
 from lifecycle.model import names
 from lifecycle.model.objects import Node
 from lifecycle.model.policy import Spec
-from lifecycle.model.text import bare
+from lifecycle.model.text import normalize
 
 
 class Termination(Spec, frozen=True):
@@ -17,7 +17,9 @@ class Termination(Spec, frozen=True):
 
 
 def termination_reason(text: str) -> str | None:
-    return next((reason for reason in (names.SCALE_DOWN, names.UNHEALTHY) if bare(reason) == bare(text)), None)
+    return next(
+        (reason for reason in (names.SCALE_DOWN, names.UNHEALTHY) if normalize(reason) == normalize(text)), None
+    )
 
 
 def read_termination(node: Node) -> Termination | None:

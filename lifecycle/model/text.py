@@ -29,7 +29,7 @@ def duration(text: str) -> timedelta:
     return timedelta(seconds=min(seconds, _LONGEST.total_seconds()))
 
 
-def moment(text: str | None) -> datetime | None:
+def parse_rfc3339(text: str | None) -> datetime | None:
     """Read an RFC 3339 time. None if it is anything else, a time without an offset included."""
     try:
         parsed = datetime.fromisoformat((text or "").strip().upper())
@@ -38,17 +38,17 @@ def moment(text: str | None) -> datetime | None:
     return parsed if parsed.tzinfo else None
 
 
-def stamp(at: datetime) -> str:
+def format_rfc3339(at: datetime) -> str:
     return at.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def bare(text: str) -> str:
+def normalize(text: str) -> str:
     """A word without the case, spaces and hyphens that people vary."""
     return re.sub(r"[\s_-]", "", text).lower()
 
 
 def choice(kind: type[E], text: str) -> E | None:
-    return next((member for member in kind if bare(member) == bare(text)), None)
+    return next((member for member in kind if normalize(member) == normalize(text)), None)
 
 
 def digest(text: str) -> str:
@@ -63,7 +63,7 @@ def slug(name: str) -> str:
     return f"{readable}-{digest(name)[:8]}".lstrip("-")
 
 
-def some(names: Iterable[str], most: int = 3) -> str:
+def join_truncated(names: Iterable[str], most: int = 3) -> str:
     """A sorted, capped list, so that a message stays short and stable."""
     ordered = sorted(names)
     more = f", ... ({len(ordered) - most} more)" if len(ordered) > most else ""

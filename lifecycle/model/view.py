@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from lifecycle.model import names
 from lifecycle.model.objects import Node
-from lifecycle.model.operation import Member, Operation
+from lifecycle.model.operation import NodeRecord, Operation
 
-Facts = Mapping[str, str]
+AuditedFields = Mapping[str, str]
 
 NEXT_IN_LINE = 24  # to choose from, so that drains that run together can avoid each other's budgets
 
@@ -29,12 +29,12 @@ class NodeView(Struct, frozen=True):
     labels: Mapping[str, str]
     is_ready: bool
     is_cordoned: bool
-    facts: Facts = {}
+    facts: AuditedFields = {}
     batches: Mapping[str, Place] = {}
 
 
-class Seat(Struct, frozen=True):
-    """A node as the budget sees it. One that is gone keeps its seat while its operation lasts."""
+class GroupNode(Struct, frozen=True):
+    """A node as its group's pass sees it. One that is gone is still listed while its operation lasts."""
 
     uid: str
     name: str
@@ -42,8 +42,8 @@ class Seat(Struct, frozen=True):
     created_at: datetime | None = None  # None if it is gone
     is_ready: bool = False
     is_cordoned: bool = False
-    member: Member = Member()
-    auto_preserve: bool | None = None  # its group's verdict, once there is one
+    record: NodeRecord = NodeRecord()
+    auto_preserve: bool | None = None  # as its group has decided, if it has
     operation: Operation | None = None
     is_deleting: bool = False
     kubelet_version: str = ""
@@ -62,15 +62,17 @@ class Seat(Struct, frozen=True):
         return names.CONTROL_PLANE in self.labels or (self.operation is not None and self.operation.is_control_plane)
 
 
-def seat_of(node: Node, member: Member, operation: Operation | None = None, auto_preserve: bool | None = None) -> Seat:
-    return Seat(
+def group_node_of(
+    node: Node, record: NodeRecord, operation: Operation | None = None, auto_preserve: bool | None = None
+) -> GroupNode:
+    return GroupNode(
         node.uid,
         node.name,
         node.labels,
         node.created_at,
         node.is_ready,
         node.spec.unschedulable,
-        member,
+        record,
         auto_preserve,
         operation,
         node.is_deleting,
@@ -79,9 +81,9 @@ def seat_of(node: Node, member: Member, operation: Operation | None = None, auto
     )
 
 
-class Crowd(Struct, frozen=True):
+class NodeCount(Struct, frozen=True):
     """Members that are alike, in service, and not next in line. A pass counts them, and reads none."""
 
     size: int
-    causes: tuple[str, ...] = ()
+    drift_reasons: tuple[str, ...] = ()
     is_queued: bool = False  # for an update

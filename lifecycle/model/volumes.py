@@ -14,7 +14,7 @@ class ClaimSpec(Part, frozen=True):
     access_modes: tuple[str, ...] = ()
 
 
-class Claim(Object, frozen=True):
+class PersistentVolumeClaim(Object, frozen=True):
     spec: ClaimSpec = ClaimSpec()
 
     @property

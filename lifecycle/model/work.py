@@ -33,7 +33,7 @@ def group_key(name: str) -> Key:
     return Key(NODE_GROUP, name)
 
 
-class Next(Struct, frozen=True):
+class Requeue(Struct, frozen=True):
     """When a pass wants the next one: at a time, or when one of the topics fires."""
 
     at: datetime | None = None
@@ -46,7 +46,7 @@ class Due(NamedTuple):
     is_urgent: bool
 
 
-class Claim(NamedTuple):
+class WorkLease(NamedTuple):
     key: Key
     lease: str
     is_urgent: bool

@@ -213,7 +213,7 @@ class BudgetStatus(Part, frozen=True):
     disrupted_pods: Mapping[str, Raw] = {}
 
 
-class Budget(Object, frozen=True):
+class PodDisruptionBudget(Object, frozen=True):
     """A PodDisruptionBudget."""
 
     spec: BudgetSpec = BudgetSpec()
@@ -228,7 +228,7 @@ class Budget(Object, frozen=True):
         return self.status.observed_generation >= self.metadata.generation
 
     @property
-    def room(self) -> int:
+    def disruptions_allowed(self) -> int:
         return self.status.disruptions_allowed if self.is_current else 0
 
     @property
@@ -240,14 +240,14 @@ class Budget(Object, frozen=True):
         """Every pod is healthy and none is on its way out, and still there is no room."""
         status = self.status
         settled = self.is_current and not status.disrupted_pods
-        return settled and self.room == 0 and status.current_healthy >= status.expected_pods > 0
+        return settled and self.disruptions_allowed == 0 and status.current_healthy >= status.expected_pods > 0
 
 
-class Contents(Struct, frozen=True):
+class NodeWorkloads(Struct, frozen=True):
     """A node's pods, with all else that a drain must know about them."""
 
     pods: tuple[Pod, ...] = ()
-    budgets: tuple[Budget, ...] = ()
+    budgets: tuple[PodDisruptionBudget, ...] = ()
     live_daemon_sets: frozenset[str] = frozenset()  # by UID
     namespace_labels: Mapping[str, Mapping[str, str]] = {}  # only if a rule selects by them
 

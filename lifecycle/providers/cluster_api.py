@@ -10,7 +10,7 @@ from lifecycle.model.errors import NodelifeError
 from lifecycle.model.objects import Object, Part
 from lifecycle.model.policy import SecretRef, Spec, Updates, doc
 from lifecycle.model.provider import Answer, Capabilities, ProviderRequest, Target
-from lifecycle.model.text import some
+from lifecycle.model.text import join_truncated
 from lifecycle.providers.credentials import cluster_of
 from lifecycle.providers.driver import Driver
 from lifecycle.providers.guard import RefusedError
@@ -127,6 +127,6 @@ class ClusterApi(Driver[ClusterApiSpec]):
         ]
         if rivals:
             raise RefusedError(
-                f"Node {target.name} does not name Machine {some(rivals)}, which points at a node of that name."
-                " If that is another cluster's, set namespace and clusterName in spec.provider.clusterAPI"
+                f"Node {target.name} does not name Machine {join_truncated(rivals)}, which points at a node of that"
+                " name. If that is another cluster's, set namespace and clusterName in spec.provider.clusterAPI"
             )

@@ -11,7 +11,7 @@ from lifecycle.model.errors import NodelifeError
 from lifecycle.model.objects import Object, Part
 from lifecycle.model.policy import SecretRef, Spec, Updates, doc
 from lifecycle.model.provider import Answer, Capabilities, ProviderRequest, Target
-from lifecycle.model.text import some
+from lifecycle.model.text import join_truncated
 from lifecycle.providers.credentials import cluster_of
 from lifecycle.providers.driver import Driver
 from lifecycle.providers.guard import RefusedError
@@ -95,7 +95,7 @@ class Gardener(Driver[GardenerSpec]):
         if len(labelled) == 1 and _is_behind(labelled[0], target):
             return labelled[0]
         if labelled:
-            found = some(one.key for one in labelled)
+            found = join_truncated(one.key for one in labelled)
             raise RefusedError(f"Node {target.name} and Machine {found} do not agree that they belong together")
         name = target.labels.get(names.GARDENER_MACHINE)
         if name and machines.api.find(paths.of(machines.collection, name, self._spec.namespace), Object):

@@ -1,1 +1,1 @@
-"""Observe, decide, act: one pass over one object."""
+"""One pass over one object: read, ask the rules, write. It reaches the world only through `ports`."""

@@ -12,73 +12,73 @@ from lifecycle.model.groups import Group
 from lifecycle.model.marks import as_annotation
 from lifecycle.model.operation import Operation
 from lifecycle.model.snapshot import GroupMemory, GroupSnapshot, RolloutRecord
-from lifecycle.model.view import Seat
+from lifecycle.model.view import GroupNode
 from lifecycle.model.work import Wakes
 from lifecycle.reconcile.census import observe_group, server_version_for
-from lifecycle.reconcile.passes import Pass
+from lifecycle.reconcile.context import ReconcileContext
 from lifecycle.reconcile.ports import Records
-from lifecycle.rules import phases
-from lifecycle.rules.group import PROVIDER_RECHECK, GroupDecision, decide, remembered
+from lifecycle.rules.operation import phases
 from lifecycle.rules.operation.cancel import cancel
+from lifecycle.rules.rollout.decide import PROVIDER_RECHECK, GroupDecision, decide, remembered
 
 
-def reconcile_group(this: Pass) -> work.Next:
-    name = this.key.name
-    group = next((group for group in this.situation.groups if group.name == name), None)
+def reconcile_group(ctx: ReconcileContext) -> work.Requeue:
+    name = ctx.key.name
+    group = next((group for group in ctx.stored.groups if group.name == name), None)
     if name and group is None:
-        return _dissolve(this)
-    with this.state.statements() as tx:
-        stored = tx.group_memory(name)
-    memory = _with_provider_checked(this, group, remembered(stored, group, this.situation.fleet, this.now()))
-    server_version = server_version_for(this, group)
-    with this.commit() as (tx, wakes):
+        return _dissolve(ctx)
+    with ctx.state.statements() as tx:
+        saved = tx.group_memory(name)
+    memory = _with_provider_checked(ctx, group, remembered(saved, group, ctx.stored.fleet, ctx.now()))
+    server_version = server_version_for(ctx, group)
+    with ctx.commit() as (tx, wakes):
         tx.lock_slots()
-        snapshot = observe_group(this, tx, group, this.situation.groups, this.situation.fleet, memory)
+        snapshot = observe_group(ctx, tx, group, ctx.stored.groups, ctx.stored.fleet, memory)
         # After the nodes, so that a canary that has just left them is seen to have succeeded.
         if memory.canary and not memory.has_passed_canary:
             memory = replace(memory, has_passed_canary=tx.has_succeeded(memory.canary))
         decision = decide(replace(snapshot, memory=memory, server_version=server_version))
-        _store_rollout(tx, name, stored.rollout, decision.memory.rollout)
+        _store_rollout(tx, name, saved.rollout, decision.memory.rollout)
         _store(tx, wakes, snapshot, decision)
-        if decision.memory != stored:
+        if decision.memory != saved:
             tx.save_group_memory(name, decision.memory)
-        if decision.memory.revision != stored.revision:
-            _wake_members(tx, wakes, name, snapshot.seats)
+        if decision.memory.revision != saved.revision:
+            _wake_members(tx, wakes, name, snapshot.members)
     if group:
-        _report(this, group, decision)
-    return decision.next
+        _report(ctx, group, decision)
+    return decision.requeue
 
 
-def _key(seat: Seat) -> work.Key:
-    return work.Key(work.NODE, seat.name, seat.uid)
+def _key(member: GroupNode) -> work.Key:
+    return work.Key(work.NODE, member.name, member.uid)
 
 
-def _wake_members(tx: Records, wakes: Wakes, name: str, seats: Iterable[Seat]) -> None:
+def _wake_members(tx: Records, wakes: Wakes, name: str, members: Iterable[GroupNode]) -> None:
     """Those in an operation go first: the change may be an abort."""
-    wakes.add_all({*map(_key, seats), *tx.last_known_members(name)})
-    for seat in seats:
-        if seat.operation:
-            wakes.add(_key(seat))
+    wakes.add_all({*map(_key, members), *tx.last_known_members(name)})
+    for member in members:
+        if member.operation:
+            wakes.add(_key(member))
 
 
-def _dissolve(this: Pass) -> work.Next:
-    name = this.key.name
-    with this.commit() as (tx, wakes):
-        seats, _ = tx.seats_and_crowds(None)
-        busy = [seat for seat in seats if seat.operation and seat.operation.group == name]
+def _dissolve(ctx: ReconcileContext) -> work.Requeue:
+    name = ctx.key.name
+    with ctx.commit() as (tx, wakes):
+        members, _ = tx.group_nodes(None)
+        busy = [member for member in members if member.operation and member.operation.group == name]
         _store_rollout(tx, name, tx.group_memory(name).rollout, None)
         tx.save_group_memory(name, None)
         _wake_members(tx, wakes, name, busy)
-    return work.Next()
+    return work.Requeue()
 
 
-def _with_provider_checked(this: Pass, group: Group | None, memory: GroupMemory) -> GroupMemory:
+def _with_provider_checked(ctx: ReconcileContext, group: Group | None, memory: GroupMemory) -> GroupMemory:
     checked_at = memory.provider_checked_at
-    is_due = checked_at is None or (memory.provider_problem and checked_at + PROVIDER_RECHECK <= this.now())
+    is_due = checked_at is None or (memory.provider_problem and checked_at + PROVIDER_RECHECK <= ctx.now())
     if group is None or group.problem or group.provider is None or not is_due:
         return memory
-    problem = this.provider_for(group.provider).check(None)
-    return replace(memory, provider_problem=problem, provider_checked_at=this.now())
+    problem = ctx.provider_for(group.provider).check(None)
+    return replace(memory, provider_problem=problem, provider_checked_at=ctx.now())
 
 
 def _store_rollout(tx: Records, group: str, before: RolloutRecord | None, after: RolloutRecord | None) -> None:
@@ -89,37 +89,37 @@ def _store_rollout(tx: Records, group: str, before: RolloutRecord | None, after:
 
 
 def _store(tx: Records, wakes: Wakes, snapshot: GroupSnapshot, decision: GroupDecision) -> None:
-    seats = {seat.uid: seat for seat in snapshot.seats}
-    for operation in decision.schedule.starts:
-        seat = seats[operation.node_uid]
-        if seat.operation:
-            _supersede(tx, seat.operation, snapshot.now)
+    members = {member.uid: member for member in snapshot.members}
+    for operation in decision.admissions.starts:
+        member = members[operation.node_uid]
+        if member.operation:
+            _supersede(tx, member.operation, snapshot.now)
         tx.save_operation(operation)
         tx.record(phases.rows_for(None, operation))
-        wakes.add(_key(seat))
-    for operation in decision.schedule.granted:
+        wakes.add(_key(member))
+    for operation in decision.admissions.granted:
         tx.grant_slot(operation.id)
-        wakes.add(_key(seats[operation.node_uid]))
-    tx.save_verdicts(decision.schedule.auto_preserve)
-    wakes.add_all(_key(seats[uid]) for uid in decision.schedule.auto_preserve)
+        wakes.add(_key(members[operation.node_uid]))
+    tx.save_auto_preserve(decision.admissions.auto_preserve)
+    wakes.add_all(_key(members[uid]) for uid in decision.admissions.auto_preserve)
     wakes.add_all(map(_key, decision.recount), urgent=False)
 
 
 def _supersede(tx: Records, operation: Operation, now: datetime) -> None:
-    move = cancel(operation, now, "its termination takes over")
-    tx.save_operation(move.operation)
-    tx.record(phases.rows_for(operation, move.operation, move.why))
+    result = cancel(operation, now, "its termination takes over")
+    tx.save_operation(result.operation)
+    tx.record(phases.rows_for(operation, result.operation, result.why))
 
 
-def _report(this: Pass, group: Group, decision: GroupDecision) -> None:
+def _report(ctx: ReconcileContext, group: Group, decision: GroupDecision) -> None:
     """The watcher records these writes when it sees them, and wakes this group again if its copy was behind."""
     resource = group.resource
     try:
         if decision.status and decision.status != resource.status:
-            resource = this.cluster.write_status(paths.NODE_GROUPS, resource, decision.status)
+            resource = ctx.cluster.write_status(paths.NODE_GROUPS, resource, decision.status)
         if decision.roll != group.roll:
             request = {names.ROLL: as_annotation(decision.roll) if decision.roll else None}
-            this.cluster.annotate(paths.NODE_GROUPS, resource, request, if_unchanged=True)
+            ctx.cluster.annotate(paths.NODE_GROUPS, resource, request, if_unchanged=True)
     except ApiError as error:
         if error.code not in (404, 409):
             raise

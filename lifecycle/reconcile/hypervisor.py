@@ -7,13 +7,13 @@ from msgspec.structs import replace
 from lifecycle.kube import hypervisors
 from lifecycle.kube.errors import ApiError
 from lifecycle.model import work
-from lifecycle.model.audit import Intent, Transition
+from lifecycle.model.audit import PendingWrite, Transition
 from lifecycle.model.hypervisor import Host, Hypervisor, HypervisorSnapshot, Subject, Verb, Write
 from lifecycle.model.objects import Object
-from lifecycle.reconcile.passes import Pass
-from lifecycle.rules.changes import Described
-from lifecycle.rules.hypervisor import next_look, writes
-from lifecycle.rules.hypervisor_changes import as_ours, rows_for
+from lifecycle.reconcile.context import ReconcileContext
+from lifecycle.rules.audit.object_diff import Described
+from lifecycle.rules.hypervisor.audit import as_ours, rows_for
+from lifecycle.rules.hypervisor.decide import requeue_for, writes
 from lifecycle.store import streams
 
 MOST_STEPS = 30  # far more than any pass needs, unless another writer keeps getting in first
@@ -21,27 +21,27 @@ MOST_STEPS = 30  # far more than any pass needs, unless another writer keeps get
 log = structlog.get_logger()
 
 
-def reconcile_hypervisor(this: Pass) -> work.Next:
-    fleet = this.situation.fleet
+def reconcile_hypervisor(ctx: ReconcileContext) -> work.Requeue:
+    fleet = ctx.stored.fleet
     if fleet.problem:  # a spec that we cannot read is no reason to take a block away
-        return work.Next(topics=frozenset({work.POLICIES}))
-    watched = frozenset(name for name, position in this.situation.positions.items() if position != streams.ABSENT)
-    blank = HypervisorSnapshot(this.now(), this.key.name, fleet.spec.hypervisors, watched)
+        return work.Requeue(topics=frozenset({work.POLICIES}))
+    watched = frozenset(name for name, position in ctx.stored.positions.items() if position != streams.ABSENT)
+    blank = HypervisorSnapshot(ctx.now(), ctx.key.name, fleet.spec.hypervisors, watched)
     try:
-        snapshot = _observe(this, blank)
+        snapshot = _observe(ctx, blank)
     except ApiError as error:
         if error.code != 403 or blank.settings.enabled:
             raise
         log.warning("cannot clean up after the hypervisor feature", error=str(error))
-        return work.Next()
-    return _put_right(this, snapshot)
+        return work.Requeue()
+    return _put_right(ctx, snapshot)
 
 
-def _observe(this: Pass, snapshot: HypervisorSnapshot) -> HypervisorSnapshot:
-    return this.cluster.observe_hypervisor(snapshot, pods_since=this.situation.position(work.PODS))
+def _observe(ctx: ReconcileContext, snapshot: HypervisorSnapshot) -> HypervisorSnapshot:
+    return ctx.cluster.observe_hypervisor(snapshot, pods_since=ctx.stored.position(work.PODS))
 
 
-def _put_right(this: Pass, snapshot: HypervisorSnapshot) -> work.Next:
+def _put_right(ctx: ReconcileContext, snapshot: HypervisorSnapshot) -> work.Requeue:
     # No write is made twice, or an admission webhook that undoes it would keep us here.
     tried: list[Write] = []
     refusal: ApiError | None = None
@@ -49,13 +49,13 @@ def _put_right(this: Pass, snapshot: HypervisorSnapshot) -> work.Next:
         if (write := next((one for one in writes(snapshot) if one not in tried), None)) is None:
             if refusal:
                 raise refusal
-            return next_look(snapshot)
+            return requeue_for(snapshot)
         try:
-            snapshot = _with_answer(snapshot, write.subject, _make(this, snapshot, write))
+            snapshot = _with_answer(snapshot, write.subject, _make(ctx, snapshot, write))
             tried.append(write)
         except ApiError as error:
             if error.code == 409 or (error.code == 404 and write.verb is not Verb.CREATE):
-                snapshot = _observe(this, snapshot)
+                snapshot = _observe(ctx, snapshot)
             elif error.code < 500 and write.subject in (Subject.HYPERVISOR, Subject.STATUS):
                 tried.append(write)  # the virtual machines need their budget all the same
                 refusal = error
@@ -71,20 +71,20 @@ def _found(snapshot: HypervisorSnapshot, subject: Subject) -> Object | None:
     return snapshot.node if subject is Subject.NODE else snapshot.hypervisor
 
 
-def _intent(write: Write, path: str, found: Object | None) -> Intent:
-    intent = Intent(write.rows, path, found.uid, found.version) if found else Intent(write.rows, path)
+def _pending_write(write: Write, path: str, found: Object | None) -> PendingWrite:
+    pending = PendingWrite(write.rows, path, found.uid, found.version) if found else PendingWrite(write.rows, path)
     if write.verb is Verb.DELETE:
-        return replace(intent, removes=True)
-    return replace(intent, shows=write.body) if write.facts is None else replace(intent, facts=write.facts)
+        return replace(pending, removes=True)
+    return replace(pending, shows=write.body) if write.facts is None else replace(pending, facts=write.facts)
 
 
-def _make(this: Pass, snapshot: HypervisorSnapshot, write: Write) -> bytes | None:
+def _make(ctx: ReconcileContext, snapshot: HypervisorSnapshot, write: Write) -> bytes | None:
     found = _found(snapshot, write.subject)
-    intent = _intent(write, hypervisors.path_of(write.subject, snapshot.name), found)
-    declared = this.declare(intent)
-    with this.settling(declared):
-        answer = this.cluster.write_hypervisor(snapshot.name, write, found)
-        declared[0] = declared[0]._replace(intent=replace(intent, rows=_rows_of(write, found, answer)))
+    pending = _pending_write(write, hypervisors.path_of(write.subject, snapshot.name), found)
+    declared = ctx.declare(pending)
+    with ctx.settling(declared):
+        answer = ctx.cluster.write_hypervisor(snapshot.name, write, found)
+        declared[0] = declared[0]._replace(pending=replace(pending, rows=_rows_of(write, found, answer)))
     return answer
 
 

@@ -3,17 +3,17 @@
 from collections.abc import Callable
 
 from lifecycle.model import hypervisor, work
-from lifecycle.model.work import Claim
+from lifecycle.model.work import WorkLease
+from lifecycle.reconcile.confirm_writes import confirm_writes
+from lifecycle.reconcile.context import ReconcileContext
 from lifecycle.reconcile.fleet import reconcile_fleet
 from lifecycle.reconcile.group import reconcile_group
 from lifecycle.reconcile.hypervisor import reconcile_hypervisor
-from lifecycle.reconcile.leftovers import settle_leftovers
 from lifecycle.reconcile.node import reconcile_node
-from lifecycle.reconcile.passes import Pass
 from lifecycle.reconcile.ports import Ports
 from lifecycle.reconcile.withdrawing import reconcile_detached_pods
 
-RECONCILERS: dict[str, Callable[[Pass], work.Next]] = {
+RECONCILERS: dict[str, Callable[[ReconcileContext], work.Requeue]] = {
     work.NODE: reconcile_node,
     work.NODE_GROUP: reconcile_group,
     work.FLEET: reconcile_fleet,
@@ -22,14 +22,14 @@ RECONCILERS: dict[str, Callable[[Pass], work.Next]] = {
 }
 
 
-def reconcile(ports: Ports, claim: Claim) -> work.Next:
+def reconcile(ports: Ports, claim: WorkLease) -> work.Requeue:
     if claim.key.kind == work.PROBE:
-        return work.Next()
+        return work.Requeue()
     with ports.state.statements() as tx:
-        situation = tx.read_situation(claim.key)
-    if not ports.database_id or situation.acting_database != ports.database_id or not situation.knows_policies:
-        return work.Next(topics=frozenset({work.PERMISSION}))
-    this = Pass(ports, claim, situation)
-    if situation.has_open_intents:
-        settle_leftovers(this)
-    return RECONCILERS[claim.key.kind](this)
+        stored = tx.read_reconcile_state(claim.key)
+    if not ports.database_id or stored.acting_database != ports.database_id or not stored.knows_policies:
+        return work.Requeue(topics=frozenset({work.PERMISSION}))
+    ctx = ReconcileContext(ports, claim, stored)
+    if stored.has_pending_writes:
+        confirm_writes(ctx)
+    return RECONCILERS[claim.key.kind](ctx)

@@ -5,12 +5,13 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from lifecycle.model import work
-from lifecycle.model.audit import Action, Declared, Transition
+from lifecycle.model.audit import Action, StoredWrite, Transition
 from lifecycle.model.groups import groups_of
 from lifecycle.model.objects import Node
 from lifecycle.model.view import NodeView
 from lifecycle.reconcile.ports import Batch
-from lifecycle.rules import facts, wakes
+from lifecycle.rules import wakes
+from lifecycle.rules.audit import node_diff
 
 
 class NodeRecorder:
@@ -21,48 +22,52 @@ class NodeRecorder:
         self.stored = batch.tx.views_by_uid(uids)
         self.views = dict(self.stored)
         self.groups = batch.tx.groups()
-        self.intents: dict[str, list[Declared]] = defaultdict(list)
-        for one in sorted(batch.tx.declared_about(uids), key=lambda one: (one.intent.base_version, not one.is_settled)):
-            self.intents[one.intent.uid].append(one)
+        self.pending_writes: dict[str, list[StoredWrite]] = defaultdict(list)
+        for one in sorted(
+            batch.tx.pending_writes_about(uids), key=lambda one: (one.pending.base_version, not one.is_settled)
+        ):
+            self.pending_writes[one.pending.uid].append(one)
         self.rows: list[Transition] = []
         self.passed: list[str] = []
         self.members_changed: set[work.Key] = set()
 
     def see(self, node: Node) -> None:
-        before, after = self.views.get(node.uid), facts.view_of(node)
+        before, after = self.views.get(node.uid), node_diff.view_of(node)
         self.views[node.uid] = after
         if before is None:
-            self._add(after, [facts.arrival(node, Action.DISCOVER if self.batch.is_first_look else Action.JOIN)])
+            self._add(after, [node_diff.arrival(node, Action.DISCOVER if self.batch.is_first_look else Action.JOIN)])
             self._wake(None, after, is_others_doing=True)
             return
         known = self._with_own_writes(before, node)
-        self._add(after, facts.describe(known, node))
+        self._add(after, node_diff.describe(known, node))
         if before != after:
             self._wake(before, after, is_others_doing=known != after.facts or before.labels != after.labels)
 
     def _with_own_writes(self, before: NodeView, node: Node) -> dict[str, str]:
         known, spent_versions = dict(before.facts), set()
-        for one in list(self.intents[node.uid]):
-            intent = one.intent
-            if intent.facts is None or intent.base_version >= node.version:
+        for one in list(self.pending_writes[node.uid]):
+            pending = one.pending
+            if pending.facts is None or pending.base_version >= node.version:
                 continue
-            self.intents[node.uid].remove(one)
+            self.pending_writes[node.uid].remove(one)
             self.passed.append(one.id)
-            is_shown = intent.base_version not in spent_versions and facts.shows(facts.facts_of(node), intent.facts)
+            is_shown = pending.base_version not in spent_versions and node_diff.shows(
+                node_diff.audited_fields_of(node), pending.facts
+            )
             if one.is_settled or is_shown:
-                known = facts.applied(known, intent.facts)
-                spent_versions.add(intent.base_version)
-                self.rows += () if one.is_settled else intent.rows
+                known = node_diff.applied(known, pending.facts)
+                spent_versions.add(pending.base_version)
+                self.rows += () if one.is_settled else pending.rows
         return known
 
     def see_gone(self, uid: str) -> None:
         if (before := self.views.pop(uid, None)) is None:
             return
-        intents = self.intents.pop(uid, [])
-        self.passed += [one.id for one in intents if one.is_settled or one.intent.removes]
-        ours = [row for one in intents if one.intent.removes for row in one.intent.rows]
+        pending_writes = self.pending_writes.pop(uid, [])
+        self.passed += [one.id for one in pending_writes if one.is_settled or one.pending.removes]
+        ours = [row for one in pending_writes if one.pending.removes for row in one.pending.rows]
         self.rows += ours[:1]
-        self._add(before, [] if ours else [facts.departure(before.name, uid)])
+        self._add(before, [] if ours else [node_diff.departure(before.name, uid)])
         self._wake(before, None, is_others_doing=True)
 
     def _add(self, seen: NodeView, rows: list[Transition]) -> None:

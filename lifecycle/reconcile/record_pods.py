@@ -9,7 +9,7 @@ from lifecycle.model.groups import groups_of
 from lifecycle.model.workloads import Pod
 from lifecycle.reconcile.ports import Batch
 from lifecycle.rules import wakes
-from lifecycle.rules.evictions import pod_row
+from lifecycle.rules.drain.evictions import pod_row
 
 DISRUPTION_TARGET = "DisruptionTarget"
 BY_EVICTION = "EvictionByEvictionAPI"
@@ -30,9 +30,9 @@ def record_pods(batch: Batch, events: Iterable[tuple[Pod, bool]]) -> int:
 def _record(batch: Batch, disrupted: dict[str, Pod]) -> int:
     """An eviction that a worker has declared is recorded as the worker describes it."""
     tx = batch.tx
-    declared = [one for one in tx.declared_about(disrupted) if one.intent.rows[0].action is Action.EVICT]
-    ours = {one.intent.uid: one for one in declared if _reason(disrupted[one.intent.uid]) == BY_EVICTION}
-    rows = [row for one in ours.values() for row in one.intent.rows]
+    declared = [one for one in tx.pending_writes_about(disrupted) if one.pending.rows[0].action is Action.EVICT]
+    ours = {one.pending.uid: one for one in declared if _reason(disrupted[one.pending.uid]) == BY_EVICTION}
+    rows = [row for one in ours.values() for row in one.pending.rows]
     others = [disrupted[uid] for uid in tx.unrecorded_evictions(disrupted.keys() - ours.keys())]
     rows += _rows_for(batch, others) if others else []
     tx.record(rows, flag=batch.flag)

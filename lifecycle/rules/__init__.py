@@ -1,1 +1,1 @@
-"""Pure decisions, a file for each topic. No client and no clock."""
+"""Pure decisions, a folder for each topic. No client and no clock."""

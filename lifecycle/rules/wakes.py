@@ -6,9 +6,9 @@ from lifecycle.model import names, work
 from lifecycle.model.groups import Group, groups_of
 from lifecycle.model.view import NodeView
 from lifecycle.model.work import Key, Wakes
-from lifecycle.model.workloads import Budget, Pod
-from lifecycle.rules import facts
-from lifecycle.rules.shortage import fault_of
+from lifecycle.model.workloads import Pod, PodDisruptionBudget
+from lifecycle.rules.audit import node_diff
+from lifecycle.rules.drain.shortage import fault_of
 
 
 def for_node(
@@ -23,7 +23,7 @@ def for_node(
     sides = [side for side in (before, after) if side]
     key = Key(work.NODE, sides[0].name, sides[0].uid)
     groups = {group.name for side in sides for group in groups_of(side.labels, all_groups)}
-    if is_others_doing and any(facts.asks_anything(side.facts) for side in sides):
+    if is_others_doing and any(node_diff.asks_anything(side.facts) for side in sides):
         wakes.add(key)
     elif is_others_doing and groups:
         members.add(key)
@@ -40,7 +40,7 @@ def for_node(
 
 def _availability(seen: NodeView | None) -> object:
     """What the safety checks read of a node."""
-    return seen and (seen.is_ready, seen.is_cordoned, seen.labels, *map(seen.facts.get, facts.SAFETY_FACTS))
+    return seen and (seen.is_ready, seen.is_cordoned, seen.labels, *map(seen.facts.get, node_diff.SAFETY_FIELDS))
 
 
 def _is_control_plane(seen: NodeView | None) -> bool:
@@ -59,7 +59,7 @@ def for_pod(wakes: Wakes, pod: Pod, *, is_deleted: bool) -> None:
         wakes.topics.add(work.pods_on(pod.spec.node_name))
 
 
-def for_budget(wakes: Wakes, seen: dict[str, object], budget: Budget, *, is_deleted: bool) -> None:
+def for_budget(wakes: Wakes, seen: dict[str, object], budget: PodDisruptionBudget, *, is_deleted: bool) -> None:
     """Its status changes several times for each pod that moves, and few of those changes let a drain go on.
 
     `seen` keeps the gist of each budget between calls.
@@ -68,7 +68,7 @@ def for_budget(wakes: Wakes, seen: dict[str, object], budget: Budget, *, is_dele
     gist = budget.uid, budget.metadata.generation, budget.is_current, budget.never_allows, budget.is_unmet
     if not is_deleted:
         seen[budget.key] = gist
-    if is_deleted or budget.room > 0 or gist != before:
+    if is_deleted or budget.disruptions_allowed > 0 or gist != before:
         wakes.topics.add(work.budget(budget.key))
 
 

@@ -5,8 +5,8 @@ from datetime import datetime
 
 from lifecycle.model.audit import Action
 from lifecycle.model.controllers import Disruptor, Workload
+from lifecycle.model.effects import InFlight
 from lifecycle.model.operation import Kind, Phase
-from lifecycle.model.steps import InFlight
 from lifecycle.store.database import Tx
 
 _WORKLOAD_LOCK = 0x776F726B
@@ -14,7 +14,7 @@ STALEST_LIST = "interval '2 minutes'"  # as long as a budget counts an evicted p
 
 
 def lock_and_read(tx: Tx, workloads: Collection[Workload]) -> InFlight:
-    """Each eviction and detachment has an intent before it and a row after, so under the lock none is missed."""
+    """Each eviction and detachment has a pending write before it and a row after, so under the lock none is missed."""
     if not workloads:
         return InFlight()
     tx.run(

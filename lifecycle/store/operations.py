@@ -6,7 +6,7 @@ from uuid import UUID
 from sqlalchemy.exc import IntegrityError
 
 from lifecycle.model import names
-from lifecycle.model.operation import Kind, Member, Operation, Phase
+from lifecycle.model.operation import Kind, NodeRecord, Operation, Phase
 from lifecycle.model.snapshot import GroupMemory, PastUpdate, RolloutRecord
 from lifecycle.model.work import NODE, Key
 from lifecycle.store.database import OutdatedError, Tx, to_json
@@ -28,7 +28,7 @@ _CHANGING = (
 
 def save(tx: Tx, operation: Operation) -> None:
     """The database refuses to change a finished operation, or to give a node or a replacement to two."""
-    wait = operation.wait
+    blocker = operation.blocker
     try:
         saved = tx.run(
             f"""
@@ -50,9 +50,9 @@ def save(tx: Tx, operation: Operation) -> None:
             started_at=operation.started_at,
             phase=operation.phase.value,
             finished_at=operation.finished_at,
-            waiting_for=_text(wait.message) if wait else None,
+            waiting_for=_text(blocker.message) if blocker else None,
             waiting_since=operation.waiting_since,
-            is_stuck=bool(wait and wait.is_stuck),
+            is_stuck=bool(blocker and blocker.is_stuck),
             drain_seconds=operation.drain_seconds,
             costs=to_json(operation.drain.costs),
             replacement_uid=operation.replacement_uid,
@@ -76,7 +76,7 @@ def previous_update(tx: Tx, node_name: str, node_uid: str) -> PastUpdate | None:
     """The last finished update of this node, or the one that it came from."""
     row = tx.run(
         """
-        SELECT phase, started_at, finished_at, coalesce(state->'causes', '[]') AS causes FROM operations
+        SELECT phase, started_at, finished_at, coalesce(state->'causes', '[]') AS drift_reasons FROM operations
         WHERE cluster = :cluster AND kind = :kind AND finished_at IS NOT NULL
           AND ((node_name = :name AND node_uid = :uid) OR replacement_uid = :uid)
         ORDER BY started_at DESC LIMIT 1
@@ -141,8 +141,8 @@ def typical_update(tx: Tx, group: str) -> tuple[float | None, int]:
     return row[0], row[1]
 
 
-def save_member(tx: Tx, key: Key, member: Member | None) -> None:
-    if member is None:
+def save_record(tx: Tx, key: Key, record: NodeRecord | None) -> None:
+    if record is None:
         tx.run("DELETE FROM members WHERE cluster = :cluster AND uid = :uid", uid=key.uid)
         return
     tx.run(
@@ -150,16 +150,16 @@ def save_member(tx: Tx, key: Key, member: Member | None) -> None:
            ON CONFLICT (cluster, uid) DO UPDATE SET state = excluded.state""",
         uid=key.uid,
         name=key.name,
-        state=to_json(member),
+        state=to_json(record),
     )
 
 
-def save_verdicts(tx: Tx, auto_preserve: Mapping[str, bool | None]) -> None:
-    for uid, verdict in sorted(auto_preserve.items()):
+def save_auto_preserve(tx: Tx, auto_preserve: Mapping[str, bool | None]) -> None:
+    for uid, is_chosen in sorted(auto_preserve.items()):
         tx.run(
-            "UPDATE members SET auto_preserve = :verdict WHERE cluster = :cluster AND uid = :uid",
+            "UPDATE members SET auto_preserve = :is_chosen WHERE cluster = :cluster AND uid = :uid",
             uid=uid,
-            verdict=verdict,
+            is_chosen=is_chosen,
         )
 
 

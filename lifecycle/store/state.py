@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lifecycle.model.work import Claim, Wakes
-from lifecycle.store import disruptions, objects, operations, seats, situation, trail, turns, view, work
+from lifecycle.model.work import Wakes, WorkLease
+from lifecycle.store import audit_log, disruptions, group_nodes, objects, operations, reconcile_state, turns, view, work
 from lifecycle.store.database import Store, Tx
 
 
 class SqlRecords(Tx):
-    read_situation = situation.read_situation
+    read_reconcile_state = reconcile_state.read_reconcile_state
     save_operation = operations.save
     is_known = operations.is_known
     previous_update = operations.previous_update
@@ -19,32 +19,32 @@ class SqlRecords(Tx):
     begin_rollout = operations.begin_rollout
     end_rollout = operations.end_rollout
     control_plane_names = view.control_plane_names
-    save_member = operations.save_member
-    save_verdicts = operations.save_verdicts
+    save_record = operations.save_record
+    save_auto_preserve = operations.save_auto_preserve
     last_known_members = operations.last_known_members
     group_memory = operations.group_memory
     save_group_memory = operations.save_group_memory
-    lock_slots = seats.lock_slots
-    seats_and_crowds = seats.seats_and_crowds
-    fleet_size = seats.fleet_size
+    lock_slots = group_nodes.lock_slots
+    fleet_size = group_nodes.fleet_size
+    group_nodes = group_nodes.group_nodes
     groups = objects.groups
     views_by_uid = view.by_uid
     views_by_name = view.by_name
     views_in_batches = view.in_batches
-    newcomers = view.newcomers
+    replacement_candidates = view.replacement_candidates
     save_views = view.save
     remove_views = view.remove
     take_turns = turns.take
     give_back_turns = turns.give_back
     lock_workloads = disruptions.lock_and_read
     disruptors = disruptions.disruptors
-    record = trail.record
-    declare = trail.declare
-    settle = trail.settle
-    left_open_by = trail.left_open_by
-    declared_about = trail.about
-    forget = trail.forget
-    unrecorded_evictions = trail.unrecorded_evictions
+    record = audit_log.record
+    declare = audit_log.declare
+    settle = audit_log.settle
+    left_open_by = audit_log.left_open_by
+    pending_writes_about = audit_log.about
+    forget = audit_log.forget
+    unrecorded_evictions = audit_log.unrecorded_evictions
 
 
 class SqlState:
@@ -62,7 +62,7 @@ class SqlState:
             yield SqlRecords(tx.connection, tx.cluster), wakes
 
     @contextmanager
-    def commit(self, claim: Claim) -> Iterator[tuple[SqlRecords, Wakes]]:
+    def commit(self, claim: WorkLease) -> Iterator[tuple[SqlRecords, Wakes]]:
         with self.waking() as (tx, wakes):
             work.fence(tx, claim)
             yield tx, wakes

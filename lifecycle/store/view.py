@@ -29,7 +29,7 @@ def in_batches(tx: Tx, batch_ids: Iterable[str]) -> list[NodeView]:
     return _views(tx, "batches ?| CAST(:ids AS text[])", ids=list(batch_ids))
 
 
-def newcomers(tx: Tx, match_labels: Mapping[str, str], since: datetime) -> list[NodeView]:
+def replacement_candidates(tx: Tx, match_labels: Mapping[str, str], since: datetime) -> list[NodeView]:
     """Nodes that joined after this instant and are nobody's replacement yet. Creation times have whole seconds."""
     condition = """labels @> CAST(:labels AS jsonb) AND first_seen_at >= :since
                    AND created_at >= date_trunc('second', CAST(:since AS timestamptz))

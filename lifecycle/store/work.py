@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any
 from uuid import uuid4
 
-from lifecycle.model.work import MOST_URGENT, RECHECK, Claim, Due, Key, Next, Wakes
+from lifecycle.model.work import MOST_URGENT, RECHECK, Due, Key, Requeue, Wakes, WorkLease
 from lifecycle.store.database import OutdatedError, Store, Tx
 
 LEASE = "interval '8 seconds'"
@@ -106,7 +106,7 @@ def sweep(tx: Tx, most: int) -> list[Due]:
     return _dues(rows)
 
 
-def claim(tx: Tx, key: Key) -> Claim | None:
+def claim(tx: Tx, key: Key) -> WorkLease | None:
     """None if the key is not due, or another worker has it. Any late or repeated message ends here."""
     lease = str(uuid4())
     row = tx.run(
@@ -119,16 +119,16 @@ def claim(tx: Tx, key: Key) -> Claim | None:
         **key._asdict(),
         lease=lease,
     ).first()
-    return Claim(key, lease, row[0], frozenset(row[1]), float(row[2])) if row else None
+    return WorkLease(key, lease, row[0], frozenset(row[1]), float(row[2])) if row else None
 
 
-def fence(tx: Tx, held: Claim) -> None:
+def fence(tx: Tx, held: WorkLease) -> None:
     """Keep the lease from being taken until this transaction ends. The weak lock still lets others wake the key."""
     if not tx.run(f"SELECT 1 FROM work WHERE {_THIS} AND lease = :lease FOR KEY SHARE", **held.where()).first():
         raise OutdatedError("another worker has taken over this pass")
 
 
-def renew(tx: Tx, held: Claim) -> None:
+def renew(tx: Tx, held: WorkLease) -> None:
     tx.run(
         f"""UPDATE work SET due_at = coalesce({_WOKEN_AT}, now() + {LEASE}), lease_until = now() + {LEASE}
             WHERE {_THIS} AND lease = :lease""",
@@ -136,13 +136,13 @@ def renew(tx: Tx, held: Claim) -> None:
     )
 
 
-def finish(tx: Tx, held: Claim, after: Next) -> bool:
+def finish(tx: Tx, held: WorkLease, after: Requeue) -> bool:
     """Store when to look again, and say whether that is now.
 
     A pass that waits on a new topic is due again at once: the event may have come before it was listening.
     """
     removal = f"DELETE FROM work WHERE {_THIS} AND lease = :lease AND {_WOKEN_AT} IS NULL RETURNING {_NO_FSYNC}"
-    if after == Next() and tx.run(removal, **held.where()).first():
+    if after == Requeue() and tx.run(removal, **held.where()).first():
         return False
     row = tx.run(
         f"""
@@ -161,7 +161,7 @@ def finish(tx: Tx, held: Claim, after: Next) -> bool:
     return bool(row and row[0])
 
 
-def fail(tx: Tx, held: Claim, error: str) -> None:
+def fail(tx: Tx, held: WorkLease, error: str) -> None:
     """Try again after an exponential backoff with jitter, or at the next event. Work is never dropped."""
     tx.run(
         f"""

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from lifecycle.model.text import count, stamp
+from lifecycle.model.text import count, format_rfc3339
 from lifecycle.model.work import NODE
 from lifecycle.store.database import DatabaseError, Store
 from lifecycle.store.history import follow as following
@@ -37,7 +37,7 @@ POLL_SECONDS = 0.25
 LONGEST_COMMIT = timedelta(seconds=30)
 
 ROW_COLUMNS: Columns = {
-    "TIME": lambda row: stamp(row.at),
+    "TIME": lambda row: format_rfc3339(row.at),
     "OBJECT": lambda row: row.name if row.kind == NODE else f"{row.kind.lower()}/{row.name}",
     "ACTION": lambda row: row.action,
     "CHANGE": change,

@@ -6,11 +6,11 @@ import typer
 
 from nodelife.cli.common import Context, Format, Kubeconfig, Output, cluster, database, print_json, say, settings
 
-Wait = Annotated[int, typer.Option("--wait", min=1, metavar="SECONDS", help="How long a worker may take to answer.")]
+Blocker = Annotated[int, typer.Option("--wait", min=1, metavar="SECONDS", help="How long a worker may take to answer.")]
 
 
 def doctor(
-    wait: Wait = 10, output: Output = Format.TABLE, kubeconfig: Kubeconfig = None, context: Context = None
+    wait: Blocker = 10, output: Output = Format.TABLE, kubeconfig: Kubeconfig = None, context: Context = None
 ) -> None:
     """Check access, permissions, the database, the broker, and that a watcher and workers are at work."""
     from nodelife.doctor.checks import Doctor, Result

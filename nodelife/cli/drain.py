@@ -9,7 +9,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from lifecycle.kube import contents, paths
+from lifecycle.kube import node_workloads, paths
 from lifecycle.kube.api import Api
 from lifecycle.model import names
 from lifecycle.model.errors import NodelifeError
@@ -17,8 +17,8 @@ from lifecycle.model.holds import Batch
 from lifecycle.model.marks import DrainState, Progress, marks_to_show, read_progress
 from lifecycle.model.objects import Node
 from lifecycle.model.policy import OnTimeout
-from lifecycle.model.text import digest, slug, some
-from lifecycle.rules.fates import daemon_set_of
+from lifecycle.model.text import digest, join_truncated, slug
+from lifecycle.rules.drain.pod_filters import daemon_set_of
 from nodelife.cli.common import Context, Format, Kubeconfig, Output, cluster, print_json, say
 from nodelife.cli.display import Lines, display
 from nodelife.cli.drain_flags import (
@@ -126,8 +126,12 @@ def drain(
 
 
 def _refuse_daemon_sets(api: Api, nodes: Sequence[Node]) -> None:
-    if pods := [pod.key for node in nodes for pod in contents.pods_on(api, node.name, since="") if daemon_set_of(pod)]:
-        raise NodelifeError(f"DaemonSets' pods cannot be evicted: {some(pods)}. Leave them with --ignore-daemonsets")
+    if pods := [
+        pod.key for node in nodes for pod in node_workloads.pods_on(api, node.name, since="") if daemon_set_of(pod)
+    ]:
+        raise NodelifeError(
+            f"DaemonSets' pods cannot be evicted: {join_truncated(pods)}. Leave them with --ignore-daemonsets"
+        )
 
 
 def _follow(api: Api, asked: Sequence[Node], key: str, limit: float, screen: Lines) -> list[Result]:

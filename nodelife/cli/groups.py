@@ -12,8 +12,8 @@ from lifecycle.kube.policies import fetch_fleet, fetch_groups
 from lifecycle.model import names
 from lifecycle.model.groups import Resource, halt_key
 from lifecycle.model.objects import Node
-from lifecycle.model.text import stamp
-from lifecycle.rules.control_plane import as_peers, peers_of
+from lifecycle.model.text import format_rfc3339
+from lifecycle.rules.node.control_plane import as_peers, peers_of
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
 from nodelife.cli.targets import find_fleet, find_group, object_name
 
@@ -29,7 +29,7 @@ def _annotate(api: Api, group: str | None, annotations: dict[str, str | None]) -
 
 def pause(group: GroupName = None, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
     """Stop everything automatic: nothing new starts, and no provider is called anew."""
-    subject, _ = _annotate(cluster(kubeconfig, context), group, {names.PAUSED: stamp(datetime.now(UTC))})
+    subject, _ = _annotate(cluster(kubeconfig, context), group, {names.PAUSED: format_rfc3339(datetime.now(UTC))})
     say(f"{subject} is paused.")
 
 
@@ -48,7 +48,7 @@ def resume(group: GroupName = None, kubeconfig: Kubeconfig = None, context: Cont
 def abort(group: GroupName = None, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
     """Pause, cancel the updates that have not reached their provider, and lift our cordons and taints."""
     api = cluster(kubeconfig, context)
-    subject, _ = _annotate(api, group, {names.ABORTED: stamp(datetime.now(UTC)), names.ROLL: None})
+    subject, _ = _annotate(api, group, {names.ABORTED: format_rfc3339(datetime.now(UTC)), names.ROLL: None})
     for one in fetch_groups(api) if group is None else ():
         if names.ROLL in one.resource.annotations:
             annotate(api, paths.NODE_GROUPS, one.resource, {names.ROLL: None})

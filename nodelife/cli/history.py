@@ -9,7 +9,7 @@ from uuid import UUID
 
 import typer
 
-from lifecycle.model.text import stamp
+from lifecycle.model.text import format_rfc3339
 from lifecycle.store.database import Store
 from lifecycle.store.history import answers, reading
 from nodelife.cli import common
@@ -54,7 +54,7 @@ def _cluster_of(store: Store, kubeconfig: str | None, context: str | None) -> st
 
 def warn_if_pruned(store: Store, since: datetime) -> None:
     if (before := answers.pruned_before(store)) and since < before:
-        common.say(f"The history before {stamp(before)} was pruned, so this may be incomplete.", error=True)
+        common.say(f"The history before {format_rfc3339(before)} was pruned, so this may be incomplete.", error=True)
 
 
 def short(operation_id: UUID | None) -> str:

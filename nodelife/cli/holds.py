@@ -8,15 +8,15 @@ import typer
 
 from lifecycle.kube import paths
 from lifecycle.kube.api import Api
-from lifecycle.kube.contents import in_parallel
+from lifecycle.kube.node_workloads import in_parallel
 from lifecycle.kube.nodes import annotate
 from lifecycle.model import limits, names
 from lifecycle.model.errors import NodelifeError, UsageError
 from lifecycle.model.holds import Hold, read_hold, read_holds
 from lifecycle.model.marks import marks_to_show
 from lifecycle.model.objects import Node
-from lifecycle.model.text import digest, slug, some
-from lifecycle.rules.ownership import has_foreign_cordon
+from lifecycle.model.text import digest, join_truncated, slug
+from lifecycle.rules.node.ownership import has_foreign_cordon
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
 from nodelife.cli.following import Feed, Patience
 from nodelife.cli.targets import Holder, NodeNames, NodeSelector, NoWait, Reason, find_nodes, holder_name
@@ -89,7 +89,7 @@ def _held_by(node: Node, holder: str | None) -> list[Hold]:
 def _why_cordoned(node: Node) -> str:
     marks = marks_to_show(node)
     if holds := read_holds(node.annotations):
-        return f"held by {some({hold.holder for hold in holds}, 10)}"
+        return f"held by {join_truncated({hold.holder for hold in holds}, 10)}"
     if marks.operation:
         return f"its {marks.operation.kind} is under way"
     if has_foreign_cordon(node, marks):

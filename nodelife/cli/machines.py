@@ -17,11 +17,11 @@ from lifecycle.model.errors import NodelifeError, UsageError
 from lifecycle.model.groups import groups_of
 from lifecycle.model.marks import marks_to_show
 from lifecycle.model.objects import Node
-from lifecycle.model.operation import Kind, Want
+from lifecycle.model.operation import Kind, RequestedAction
 from lifecycle.model.termination import Termination, termination_reason
-from lifecycle.model.text import count, some, stamp
-from lifecycle.rules.local_volumes import are_at_stake, loss_of
-from lifecycle.rules.preservation import Preserve
+from lifecycle.model.text import count, format_rfc3339, join_truncated
+from lifecycle.rules.health.preservation import Preserve
+from lifecycle.rules.operation.local_volumes import are_at_stake, loss_of
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
 from nodelife.cli.targets import NodeNames, NodeSelector, find_nodes, read_duration
 
@@ -49,7 +49,7 @@ def terminate(
     if not yes:
         if not sys.stdin.isatty():
             raise UsageError("there is no terminal to ask on; pass --yes to terminate")
-        listed = some((node.name for node in found), 20)
+        listed = join_truncated((node.name for node in found), 20)
         typer.confirm(f"Terminate {count(len(found), 'node')} of {api.host} for good ({listed})?", abort=True)
     for node in found:
         annotate(api, paths.NODES, node, {names.TERMINATE: str(Termination(value, delete_local_volumes))})
@@ -61,8 +61,8 @@ def _refuse_to_lose_volumes(api: Api, nodes: Sequence[Node]) -> None:
     groups, volumes = fetch_groups(api), local_volumes(api, nodes)
     for node in nodes:
         for group in groups_of(node.labels, groups):
-            loss = loss_of(volumes[node.name], group, Want.TERMINATE)
-            if loss and are_at_stake(node, group, Want.TERMINATE):
+            loss = loss_of(volumes[node.name], group, RequestedAction.TERMINATE)
+            if loss and are_at_stake(node, group, RequestedAction.TERMINATE):
                 raise NodelifeError(f"{node.name}: {loss.message}")
 
 
@@ -81,15 +81,15 @@ def preserve(
     value = Preserve.NEVER if stop else Preserve.WHEN_FAILED if when_failed else Preserve.NOW
     annotations = {names.PRESERVE: value.value}
     if length:
-        annotations[names.PRESERVED_UNTIL] = stamp(datetime.now(UTC) + read_duration(length, "--for"))
+        annotations[names.PRESERVED_UNTIL] = format_rfc3339(datetime.now(UTC) + read_duration(length, "--for"))
     api = cluster(kubeconfig, context)
     found, groups = find_nodes(api, nodes, selector), fetch_groups(api)
     if strays := [node.name for node in found if not node.is_gardeners and len(groups_of(node.labels, groups)) != 1]:
-        raise NodelifeError(f"only a member of exactly one NodeGroup can be preserved, unlike {some(strays)}")
+        raise NodelifeError(f"only a member of exactly one NodeGroup can be preserved, unlike {join_truncated(strays)}")
     if length and (theirs := [node.name for node in found if node.is_gardeners]):
-        raise NodelifeError(f"Gardener keeps the expiry of {some(theirs)} on the Machine; extend it there")
+        raise NodelifeError(f"Gardener keeps the expiry of {join_truncated(theirs)} on the Machine; extend it there")
     if not stop and (lost := [node.name for node in found if node.is_terminating]):
-        raise NodelifeError(f"it is too late to preserve {some(lost)}: the termination has begun")
+        raise NodelifeError(f"it is too late to preserve {join_truncated(lost)}: the termination has begun")
     for node in found:
         annotate(api, paths.NODES, node, annotations)
         say(f"{node.name}: preserve={value}" + (f" until {annotations[names.PRESERVED_UNTIL]}" if length else ""))
@@ -97,5 +97,5 @@ def preserve(
 
 
 def _warn_if_it_may_be_replaced(node: Node) -> None:
-    if (mark := marks_to_show(node).operation) and mark.kind is Kind.UPDATE and mark.acted_at:
+    if (mark := marks_to_show(node).operation) and mark.kind is Kind.UPDATE and mark.committed_at:
         say(f"{node.name}: its provider is updating it; if that replaces the Node, this request goes too", error=True)

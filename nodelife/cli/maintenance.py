@@ -6,7 +6,7 @@ from lifecycle.kube.errors import ApiError
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.hypervisor import Subject, Verb, Write
 from lifecycle.model.objects import Node
-from lifecycle.rules.guests import release_patch
+from lifecycle.rules.hypervisor.evacuation import release_patch
 
 MOST_TRIES = 10
 

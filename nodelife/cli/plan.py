@@ -12,7 +12,7 @@ from lifecycle.model.errors import UsageError
 from lifecycle.model.objects import Node
 from lifecycle.model.policy import DrainRule
 from lifecycle.model.text import count
-from lifecycle.rules.forecast import Finding, NodePlan, WorkloadPlan
+from lifecycle.rules.drain.dry_run import Finding, NodePlan, WorkloadPlan
 from nodelife.cli.common import Context, Format, Kubeconfig, Output, cluster, print_json, print_table, say
 from nodelife.cli.drain_flags import (
     AllowDowntime,
@@ -121,7 +121,9 @@ def _print_drain(one: NodePlan) -> None:
     warnings = len(one.findings) - blockers
     say(f"{one.node}: {count(len(one.pods), 'pod')}, {count(blockers, 'blocker')}, {count(warnings, 'warning')}")
     if one.pods:
-        rows = [[pod.pod, pod.fate, str(pod.wave or "-"), ",".join(pod.budgets) or "-", pod.why] for pod in one.pods]
+        rows = [
+            [pod.pod, pod.decision, str(pod.wave or "-"), ",".join(pod.budgets) or "-", pod.why] for pod in one.pods
+        ]
         print_table(["POD", "FATE", "WAVE", "BUDGET", "WHY"], rows)
     _print_workloads(one.workloads)
     _print_findings(one.findings)
@@ -134,7 +136,7 @@ def _print_rollout(one: RolloutPlan) -> None:
     say(f"{one.group}: {len(one.order)} of {count(one.members, 'member')} to update{pace}")
     if one.order:
         rows = [
-            [str(place), turn.node, turn.zone or "-", str(turn.evictions), "; ".join(turn.causes)]
+            [str(place), turn.node, turn.zone or "-", str(turn.evictions), "; ".join(turn.drift_reasons)]
             for place, turn in enumerate(one.order, 1)
         ]
         print_table(["ORDER", "NODE", "ZONE", "EVICTIONS", "CAUSES"], rows)

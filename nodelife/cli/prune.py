@@ -14,7 +14,7 @@ from typing import Annotated
 import typer
 
 from lifecycle.model.errors import NodelifeError, UsageError
-from lifecycle.model.text import count, printable, stamp
+from lifecycle.model.text import count, format_rfc3339, printable
 from lifecycle.store.database import Store
 from lifecycle.store.history import pruning
 from nodelife.cli.common import database, say
@@ -37,20 +37,21 @@ def prune(
     now = datetime.now(UTC)
     cutoff = read_span(before, now).start
     if cutoff > now:
-        raise UsageError(f"--before {stamp(cutoff)} is in the future")
+        raise UsageError(f"--before {format_rfc3339(cutoff)} is in the future")
     if export is None and not dry_run:
         raise UsageError("give --export FILE: rows are removed only once they are in a file")
     store = Store(database(), "")
     pruning.require_owner(store)
     if export is None or dry_run:
-        say(f"Would remove {count(sum(map(len, pruning.prunable(store, cutoff))), 'row')} before {stamp(cutoff)}.")
+        rows = sum(map(len, pruning.prunable(store, cutoff)))
+        say(f"Would remove {count(rows, 'row')} before {format_rfc3339(cutoff)}.")
         return
 
     _export(store, cutoff, export)
     rows = sum(1 for _ in _ids_in(export))
     if not rows:
         export.unlink()
-        say(f"Nothing to remove before {stamp(cutoff)}.")
+        say(f"Nothing to remove before {format_rfc3339(cutoff)}.")
         return
     with export.open("rb") as file:
         checksum = hashlib.file_digest(file, "sha256").hexdigest()
@@ -60,7 +61,7 @@ def prune(
     ids = _ids_in(export)
     while batch := list(islice(ids, BATCH)):
         pruning.remove(store, batch)
-    say(f"Removed {count(rows, 'row')} before {stamp(cutoff)}. They are in {export} (SHA-256 {checksum}).")
+    say(f"Removed {count(rows, 'row')} before {format_rfc3339(cutoff)}. They are in {export} (SHA-256 {checksum}).")
 
 
 def _export(store: Store, cutoff: datetime, path: Path) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from lifecycle.model.text import count, printable, stamp
+from lifecycle.model.text import count, format_rfc3339, printable
 from lifecycle.store.history import answers, operations, search
 from lifecycle.store.history.reading import NotRecordedError
 from nodelife.cli.audit import ROW_COLUMNS
@@ -28,7 +28,7 @@ from nodelife.history.wording import length
 
 STEP_COLUMNS: Columns = {
     "STEP": lambda step: step.step,
-    "STARTED": lambda step: stamp(step.started_at),
+    "STARTED": lambda step: format_rfc3339(step.started_at),
     "TOOK": wording.took,
 }
 COST_COLUMNS: Columns = {
@@ -68,16 +68,16 @@ def who_cordoned(
         print_json(found)
         return
     if cordon := found.cordon:
-        when = f"some time before {stamp(cordon.at)}" if cordon.is_late else f"at {stamp(cordon.at)}"
+        when = f"some time before {format_rfc3339(cordon.at)}" if cordon.is_late else f"at {format_rfc3339(cordon.at)}"
         _line(f"{found.node} was cordoned {when} by {wording.who(cordon.actor, cordon.actor_kind, cordon.reason)}")
         if cordon.operation_id:
             _line(f"That was part of operation {cordon.operation_id}")
         if cordon.lifted_at:
-            _line(f"It was uncordoned at {stamp(cordon.lifted_at)} by {cordon.lifted_by}")
+            _line(f"It was uncordoned at {format_rfc3339(cordon.lifted_at)} by {cordon.lifted_by}")
     else:
         _line(f"{found.node} has no cordon in the history")
     for hold in found.holds:
-        since = f" since {stamp(hold.since)}" if hold.since else ""
+        since = f" since {format_rfc3339(hold.since)}" if hold.since else ""
         _line(f"It is held ({hold.request}){since} by {wording.who(hold.holder, 'holder', hold.reason)}")
     if not found.holds:
         _line("Nobody holds it now" if found.is_present else "It is no longer in the cluster")
@@ -108,7 +108,7 @@ def why_evicted(
 def _tell_eviction(one: answers.Eviction) -> None:
     how = "evicted" if one.action == "evict" else "deleted, not evicted,"
     doubt = " (unconfirmed: a worker stopped before it saw the answer)" if one.is_unconfirmed else ""
-    _line(f"{one.pod} was {how} from {one.node} at {stamp(one.at)}{doubt}")
+    _line(f"{one.pod} was {how} from {one.node} at {format_rfc3339(one.at)}{doubt}")
     _line(f"  Asked by:   {wording.who(one.actor, one.actor_kind, one.reason)}")
     if one.operation_id:
         is_another = one.requested_by not in (None, one.actor)
@@ -139,7 +139,7 @@ def operation(
     _line(f"Asked by:   {wording.who(one.actor, 'holder', one.reason)}")
     _line(f"State:      {one.phase}, {length(seconds)} {'in all' if one.finished_at else 'so far'}")
     if one.blocker:
-        since = f" (since {stamp(one.waiting_since)})" if one.waiting_since else ""
+        since = f" (since {format_rfc3339(one.waiting_since)})" if one.waiting_since else ""
         _line(f"{'Stuck:' if one.is_stuck else 'Waiting:':<12}{one.blocker}{since}")
     row_columns = {name: cell for name, cell in ROW_COLUMNS.items() if name != "OPERATION"}
     tables: list[tuple[Columns, list[Any]]] = [
@@ -167,4 +167,4 @@ def nodes_at(
     found = answers.nodes_at(store, at)
     print_records(output, answers.NodeThen, with_cluster(store, NODE_COLUMNS), [found])
     if output is Listing.TABLE:
-        say(f"{count(len(found), 'node')} on record at {stamp(at)}.", error=True)
+        say(f"{count(len(found), 'node')} on record at {format_rfc3339(at)}.", error=True)

@@ -10,15 +10,15 @@ import typer
 from lifecycle.kube import leftovers
 from lifecycle.kube import nodes as kube_nodes
 from lifecycle.kube.api import Api
-from lifecycle.kube.contents import in_parallel
 from lifecycle.kube.errors import ApiError
+from lifecycle.kube.node_workloads import in_parallel
 from lifecycle.kube.policies import fetch_groups
 from lifecycle.model import names
 from lifecycle.model.errors import NodelifeError, UsageError
 from lifecycle.model.marks import marks_to_show
 from lifecycle.model.objects import Node
 from lifecycle.model.workloads import Pod
-from lifecycle.rules import release as rules
+from lifecycle.rules.node import force_release as rules
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
 from nodelife.cli.maintenance import end_maintenance
 from nodelife.cli.targets import NodeNames, NodeSelector, all_nodes, find_nodes
@@ -36,7 +36,7 @@ def detached_by_node(api: Api) -> dict[str, list[Pod]]:
 def _withdraw(api: Api, node: Node, detached: Sequence[Pod]) -> list[str]:
     """Before the uncordon, so that no Job reboots a node that is in service."""
     undone = [f"pod {pod.key} given back to its ReplicaSet" for pod in detached if leftovers.reattach(api, pod)]
-    if (mark := marks_to_show(node).operation) and mark.acted_at:
+    if (mark := marks_to_show(node).operation) and mark.committed_at:
         found = leftovers.leftovers_on(api, node, fetch_groups(api))
         if found.job:
             leftovers.delete_job(api, found.job, found.job_pods)

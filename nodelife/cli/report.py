@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from lifecycle.model.errors import UsageError
-from lifecycle.model.text import stamp
+from lifecycle.model.text import format_rfc3339
 from lifecycle.store.history import reports
 from lifecycle.store.history.reports import Topic
 from nodelife.cli.common import Context, Kubeconfig, print_json, say
@@ -49,7 +49,7 @@ def report(
     if limit is None:
         limit = TABLE_ROWS if output is Listing.TABLE else 0
     if output is Listing.TABLE:
-        say(f"From {stamp(period.start)} to {stamp(period.end)}")
+        say(f"From {format_rfc3339(period.start)} to {format_rfc3339(period.end)}")
 
     shown = {}
     for one in [topic] if topic else list(Topic):

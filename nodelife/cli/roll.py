@@ -18,8 +18,8 @@ from lifecycle.model.marks import as_annotation, marks_to_show
 from lifecycle.model.objects import Condition, Node
 from lifecycle.model.operation import Kind
 from lifecycle.providers.table import read_group
-from lifecycle.rules.activity import activity_of
-from lifecycle.rules.safety.halted import halt_wait
+from lifecycle.rules.node.activity import activity_of
+from lifecycle.rules.safety.halted import halt_blocker
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
 from nodelife.cli.display import Lines, display
 from nodelife.cli.following import Feed, Patience
@@ -83,7 +83,7 @@ def _refuse_if_futile(api: Api, group: Group) -> None:
     if is_aborted(group, fetch_fleet(api)):
         which = f" {group.name}" if group.is_aborted else ""
         raise NodelifeError(f"the {'group' if which else 'fleet'} is aborted. Run `nodelife resume{which}` first")
-    if wait := halt_wait(group):
+    if wait := halt_blocker(group):
         raise NodelifeError(wait.message.replace("\n", "; "))
 
 

@@ -10,10 +10,10 @@ from lifecycle.model.groups import Group, groups_of
 from lifecycle.model.holds import read_holds
 from lifecycle.model.marks import marks_to_show
 from lifecycle.model.objects import Node
-from lifecycle.model.text import count, stamp
-from lifecycle.rules.activity import activity_of
-from lifecycle.rules.hooks import REASONS
-from lifecycle.rules.ownership import has_foreign_cordon
+from lifecycle.model.text import count, format_rfc3339
+from lifecycle.rules.node.activity import activity_of
+from lifecycle.rules.node.ownership import has_foreign_cordon
+from lifecycle.rules.operation.hooks import REASONS
 from nodelife.cli.common import Context, Format, Kubeconfig, Output, cluster, print_json, print_table, say
 from nodelife.cli.targets import all_nodes, find_nodes
 
@@ -139,7 +139,7 @@ def _print_node(node: dict[str, Any]) -> None:
     lines += [("Operation", f"{operation.kind} {operation.id}" if operation else ""), ("Now", node["activity"])]
     lines += [("Hook", key) for key in node["hooks"]]
     for one in node["conditions"]:
-        since = f" since {stamp(one.last_transition_time)}" if one.last_transition_time else ""
+        since = f" since {format_rfc3339(one.last_transition_time)}" if one.last_transition_time else ""
         message = "" if one.message in ("", node["activity"]) else f"\n{one.message}"
         lines.append((one.type, f"{one.status} ({one.reason}){since}{message}"))
     for label, text in lines:

@@ -8,8 +8,8 @@ import typer
 
 from lifecycle.kube import paths
 from lifecycle.kube.api import Api, Json
-from lifecycle.kube.contents import in_parallel
 from lifecycle.kube.errors import ApiError
+from lifecycle.kube.node_workloads import in_parallel
 from lifecycle.model import names, text
 from lifecycle.model.errors import NodelifeError, UsageError
 from lifecycle.model.groups import Group, Resource
@@ -64,7 +64,7 @@ def find_nodes(api: Api, given: list[str] | None, selector: str = "") -> list[No
     wanted = list(dict.fromkeys(map(object_name, given)))
     found = in_parallel(lambda name: api.find(paths.of(paths.NODES, name), Node), wanted)
     if missing := [name for name, node in zip(wanted, found, strict=True) if node is None]:
-        raise NodelifeError(f"no node named {text.some(missing, 10)} in {api.host}. See `kubectl get nodes`")
+        raise NodelifeError(f"no node named {text.join_truncated(missing, 10)} in {api.host}. See `kubectl get nodes`")
     return [node for node in found if node]
 
 

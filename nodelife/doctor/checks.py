@@ -15,7 +15,7 @@ from lifecycle.kube.nodes import cluster_id
 from lifecycle.model import work
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.settings import Settings
-from lifecycle.model.text import count, some
+from lifecycle.model.text import count, join_truncated
 from lifecycle.model.work import Due
 from lifecycle.store import checkup
 from lifecycle.store.clusters import database_id
@@ -78,7 +78,7 @@ class Doctor:
         failed: set[str] = set()
         for name, check, needs in checks:
             if lacking := failed.intersection(needs):
-                yield Finding(name, Result.SKIPPED, f"needs {some(lacking)}")
+                yield Finding(name, Result.SKIPPED, f"needs {join_truncated(lacking)}")
                 continue
             try:
                 yield Finding(name, Result.OK, check())
@@ -104,9 +104,13 @@ class Doctor:
     def _permissions(self) -> str:
         missing = permissions.missing(self._api)
         if core := {str(one) for one in missing if one.role in CORE_ROLES}:
-            raise NodelifeError(f"may not {some(core, 5)}. Run `nodelife install`, then use `nodelife kubeconfig`")
+            raise NodelifeError(
+                f"may not {join_truncated(core, 5)}. Run `nodelife install`, then use `nodelife kubeconfig`"
+            )
         if optional := {one.role for one in missing}:
-            raise Caution(f"lacks all or part of {some(optional)}. If you use those features, run `nodelife install`")
+            raise Caution(
+                f"lacks all or part of {join_truncated(optional)}. If you use those features, run `nodelife install`"
+            )
         return f"has all {len(permissions.wanted())} that the service uses"
 
     def _crds(self) -> str:
@@ -162,7 +166,7 @@ class Doctor:
         if not current:
             raise NodelifeError("none is reading this cluster. Start `nodelife watch`, or see its log")
         if behind := STREAMS - current:
-            raise NodelifeError(f"it is not current on {some(behind, 5)}. See its log")
+            raise NodelifeError(f"it is not current on {join_truncated(behind, 5)}. See its log")
         return f"current on {count(len(current), 'stream')}"
 
     def _workers(self) -> str:
@@ -188,5 +192,5 @@ class Doctor:
         with self._store.statements() as tx:
             failing = checkup.failing(tx)
         if failing:
-            raise Caution(f"they keep failing for {some(name for name, _ in failing)}: {failing[0][1]}")
+            raise Caution(f"they keep failing for {join_truncated(name for name, _ in failing)}: {failing[0][1]}")
         return "none keeps failing"

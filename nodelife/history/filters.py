@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from lifecycle.model.audit import Action
 from lifecycle.model.errors import UsageError
-from lifecycle.model.text import bare, choice
+from lifecycle.model.text import choice, normalize
 from lifecycle.store.database import Store
 from lifecycle.store.history.search import Filter, operation_id
 from nodelife.history.times import read_period
@@ -58,6 +58,6 @@ def _action(given: str) -> str:
     if action := choice(Action, given):
         return action.value
     known = sorted(action.value for action in Action)
-    close = difflib.get_close_matches(bare(given), known, 1)
+    close = difflib.get_close_matches(normalize(given), known, 1)
     advice = f"did you mean {close[0]}?" if close else f"choose from {', '.join(known)}"
     raise UsageError(f"there is no action {given!r}; {advice}")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from lifecycle.model.text import stamp
+from lifecycle.model.text import format_rfc3339
 from lifecycle.store.history.reports import Topic
 from nodelife.history.wording import length
 
@@ -24,7 +24,7 @@ _DURATIONS: Columns = {
 _FLAPS: Columns = {
     "NODE": lambda flap: flap.node,
     "OUTAGES": lambda flap: str(flap.outages),
-    "LAST": lambda flap: stamp(flap.last_at),
+    "LAST": lambda flap: format_rfc3339(flap.last_at),
 }
 
 REPORTS: Mapping[Topic, tuple[str, Columns]] = {

@@ -13,10 +13,10 @@ from lifecycle.model.groups import groups_of
 from lifecycle.model.holds import DrainOptions, options_from, read_fields
 from lifecycle.model.objects import Node
 from lifecycle.model.policy import DrainPolicy
-from lifecycle.model.text import some
-from lifecycle.rules import local_volumes
-from lifecycle.rules.dips import Taken
-from lifecycle.rules.forecast import Finding, NodePlan
+from lifecycle.model.text import join_truncated
+from lifecycle.rules.drain.dips import Taken
+from lifecycle.rules.drain.dry_run import Finding, NodePlan
+from lifecycle.rules.operation import local_volumes
 from nodelife.planning.capacity import Capacity
 from nodelife.planning.survey import Survey
 
@@ -40,8 +40,8 @@ def plan_drains(api: Api, nodes: Sequence[Node], fields: Mapping[str, Any]) -> l
         plan, findings = survey.plan(node, dips), survey.lack_of_room(node, capacity)
         if (volumes := survey.volumes[node.name]) and not options[node.name].delete_local_volumes:
             message = (
-                f"has the local volumes {some(map(str, volumes), 5)}. A drain or a reboot keeps them, and ending its "
-                "machine needs --delete-local-volumes (deleteLocalVolumes)"
+                f"has the local volumes {join_truncated(map(str, volumes), 5)}. A drain or a reboot keeps them, "
+                "and ending its machine needs --delete-local-volumes (deleteLocalVolumes)"
             )
             findings.append(Finding(node.name, local_volumes.REASON, message))
         plans.append(replace(plan, findings=(*plan.findings, *findings)))

@@ -6,17 +6,17 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from lifecycle.kube.api import Api
-from lifecycle.kube.contents import in_parallel
 from lifecycle.kube.hypervisors import hypervisor_of
+from lifecycle.kube.node_workloads import in_parallel
 from lifecycle.kube.policies import fetch_fleet
 from lifecycle.model import hypervisor as kvm
 from lifecycle.model.hypervisor import Hypervisor
 from lifecycle.model.objects import Node
 from lifecycle.model.policy import Hypervisors
-from lifecycle.model.text import count, some
-from lifecycle.model.workloads import Contents
-from lifecycle.rules import guests
-from lifecycle.rules.forecast import Finding, NodePlan
+from lifecycle.model.text import count, join_truncated
+from lifecycle.model.workloads import NodeWorkloads
+from lifecycle.rules.drain.dry_run import Finding, NodePlan
+from lifecycle.rules.hypervisor import evacuation
 
 
 class Guests:
@@ -27,14 +27,16 @@ class Guests:
         self._findings = {
             node.name: _finding(node, hypervisor, settings, now)
             for node, hypervisor in found
-            if guests.is_managed(node, hypervisor, settings)
+            if evacuation.is_managed(node, hypervisor, settings)
         }
 
-    def without_signal(self, node: Node, contents: Contents) -> Contents:
+    def without_signal(self, node: Node, node_workloads: NodeWorkloads) -> NodeWorkloads:
         """The signalling pod leaves with the virtual machines, so its budget is nothing to warn of."""
         if node.name not in self._findings:
-            return contents
-        return replace(contents, pods=tuple(pod for pod in contents.pods if kvm.SIGNAL_LABEL not in pod.labels))
+            return node_workloads
+        return replace(
+            node_workloads, pods=tuple(pod for pod in node_workloads.pods if kvm.SIGNAL_LABEL not in pod.labels)
+        )
 
     def added_to(self, plan: NodePlan) -> NodePlan:
         finding = self._findings.get(plan.node)
@@ -42,11 +44,11 @@ class Guests:
 
 
 def _finding(node: Node, hypervisor: Hypervisor | None, settings: Hypervisors, now: datetime) -> Finding | None:
-    if (wait := guests.wait_for_guests(node, hypervisor, settings, now)) is None:
+    if (blocker := evacuation.wait_for_guests(node, hypervisor, settings, now)) is None:
         return None
-    if hypervisor is None or hypervisor.maintenance or wait.reason != guests.MOVING:
-        return Finding(node.name, wait.reason, wait.message, wait.is_stuck)
-    listed = some(one.name for one in hypervisor.status.instances)
+    if hypervisor is None or hypervisor.maintenance or blocker.reason != evacuation.MOVING:
+        return Finding(node.name, blocker.reason, blocker.message, blocker.is_stuck)
+    listed = join_truncated(one.name for one in hypervisor.status.instances)
     machines = count(hypervisor.guests, "virtual machine") + (f" ({listed})" if listed else "")
     message = f"it has {machines}; the drain sets its Hypervisor's spec.maintenance, and waits for Evicting=False"
-    return Finding(node.name, wait.reason, message)
+    return Finding(node.name, blocker.reason, message)

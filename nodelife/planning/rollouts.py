@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from lifecycle.kube import paths
@@ -19,21 +19,21 @@ from lifecycle.model.formats import UnreadableError
 from lifecycle.model.groups import Fleet, Group, Roll
 from lifecycle.model.holds import options_from
 from lifecycle.model.objects import Node
-from lifecycle.model.operation import Member, Plan, Want
+from lifecycle.model.operation import NodeRecord, Plan, RequestedAction
 from lifecycle.model.policy import DrainRule, Updates
 from lifecycle.model.provider import Capabilities, Provider
 from lifecycle.model.snapshot import GroupMemory, GroupSnapshot, NodeSnapshot
-from lifecycle.model.text import some
-from lifecycle.model.view import NEXT_IN_LINE, Seat, seat_of
-from lifecycle.rules import local_volumes
-from lifecycle.rules.admission import proposal_for
-from lifecycle.rules.amounts import max_unavailable, rounded_up
-from lifecycle.rules.fates import Treatment
-from lifecycle.rules.forecast import WAIT_COMPLETED, Finding, NodePlan, WorkloadPlan, distinct
-from lifecycle.rules.order import update_order, with_budgets
+from lifecycle.model.text import join_truncated
+from lifecycle.model.view import NEXT_IN_LINE, GroupNode, group_node_of
+from lifecycle.rules.drain.dry_run import WAIT_COMPLETED, Finding, NodePlan, WorkloadPlan, distinct
+from lifecycle.rules.drain.pod_filters import PodAction
+from lifecycle.rules.node.evaluate import evaluate_node
+from lifecycle.rules.operation import local_volumes
+from lifecycle.rules.rollout.admission import proposal_for
+from lifecycle.rules.rollout.amounts import max_unavailable, rounded_up
+from lifecycle.rules.rollout.order import update_order, with_budgets
 from lifecycle.rules.safety.check import Census
 from lifecycle.rules.safety.table import vetoes
-from lifecycle.rules.standing import standing_of
 from nodelife.cli.common import settings
 from nodelife.cli.targets import all_nodes
 from nodelife.planning.capacity import Capacity
@@ -46,7 +46,7 @@ class Turn(Struct, frozen=True):
     node: str
     zone: str
     evictions: int
-    causes: tuple[str, ...]
+    drift_reasons: tuple[str, ...] = field(name="causes")
 
 
 class RolloutPlan(Struct, frozen=True, rename="camel"):
@@ -69,31 +69,38 @@ def plan_rollout(api: Api, group: Group, unapplied: Sequence[Group], *, everythi
     groups = {one.name: one for one in (*fetch_groups(api), *unapplied)}
     nodes = all_nodes(api, group.spec.selector)
     rolling = _as_if_rolling(group, now, everything)
-    seats = [_seat(node, tuple((groups | {group.name: rolling}).values()), now) for node in nodes]
-    findings = list(_about_the_group(group, seats))
+    members = [_group_node(node, tuple((groups | {group.name: rolling}).values()), now) for node in nodes]
+    findings = list(_about_the_group(group, members))
 
-    due = {seat.name: seat for seat in seats if seat.member.want is Want.UPDATE and not seat.member.skip}
+    due = {
+        member.name: member
+        for member in members
+        if member.record.action is RequestedAction.UPDATE and not member.record.skip
+    }
     outside = api.cached_items(paths.NODES, Node, _outside(group)) if due else []
     plans, survey = _plan_nodes(api, group, [node for node in nodes if node.name in due], [*nodes, *outside], now)
     findings += [replace(one, subject=f"{plan.node}: {one.subject}") for plan in plans for one in plan.findings]
     going = [plan for plan in plans if not any(one.blocks or one.reason == WAIT_COMPLETED for one in plan.findings)]
     evictions = {
-        plan.node: sum(pod.wave is not None and pod.fate != Treatment.LEAVING for pod in plan.pods) for plan in going
+        plan.node: sum(pod.wave is not None and pod.decision != PodAction.LEAVING for pod in plan.pods)
+        for plan in going
     }
-    ordered = _in_order(group, [due[plan.node] for plan in going], seats, survey)
-    order = tuple(Turn(seat.name, seat.zone, evictions[seat.name], seat.member.causes) for seat in ordered)
+    ordered = _in_order(group, [due[plan.node] for plan in going], members, survey)
+    order = tuple(
+        Turn(member.name, member.zone, evictions[member.name], member.record.drift_reasons) for member in ordered
+    )
     if first := ordered or list(due.values()):
-        size = max(len(seats), fleet.resource.status.nodes if fleet.resource else 0)
+        size = max(len(members), fleet.resource.status.nodes if fleet.resource else 0)
         memory = GroupMemory(rolling.revision(Fleet()))
         snapshot = GroupSnapshot(
-            now, group, fleet, tuple(seats), (), size, memory=memory, groups=tuple(groups.values())
+            now, group, fleet, tuple(members), (), size, memory=memory, groups=tuple(groups.values())
         )
         findings += _vetoes(api, snapshot, first, outside)
-    width, surge = _pace(group, fleet, len(seats))
+    width, surge = _pace(group, fleet, len(members))
     median, past = _past_updates(api, group.name) if order else (None, 0)
     likely = None if median is None else round(median * _rounds(group, ordered, width + surge), 1)
     workloads, rules = _workloads(going, width + surge), distinct(rule for plan in plans for rule in plan.rules)
-    return RolloutPlan(group.name, len(seats), width, surge, order, tuple(findings), likely, past, workloads, rules)
+    return RolloutPlan(group.name, len(members), width, surge, order, tuple(findings), likely, past, workloads, rules)
 
 
 def _plan_nodes(
@@ -109,8 +116,8 @@ def _plan_nodes(
             findings += (no_room := survey.lack_of_room(node, capacity))
             without_room += bool(no_room)
         volumes = survey.volumes[node.name]
-        are_at_stake = volumes and local_volumes.are_at_stake(node, group, Want.UPDATE)
-        if are_at_stake and (loss := local_volumes.loss_of(volumes, group, Want.UPDATE)):
+        are_at_stake = volumes and local_volumes.are_at_stake(node, group, RequestedAction.UPDATE)
+        if are_at_stake and (loss := local_volumes.loss_of(volumes, group, RequestedAction.UPDATE)):
             findings.append(Finding("its machine", loss.reason, loss.message, True))
         plans.append(replace(plan, findings=(*plan.findings, *findings)))
     return plans, survey
@@ -149,45 +156,48 @@ def _pace(group: Group, fleet: Fleet, size: int) -> tuple[int, int]:
     return min(width, cap), min(surge, max(0, cap - width))
 
 
-def _rounds(group: Group, ordered: list[Seat], at_once: int) -> int:
-    alone = max(1, sum(seat.is_control_plane for seat in ordered))
-    zones = Counter(seat.zone if group.spec.rollout.one_zone_at_a_time else "" for seat in ordered[alone:])
+def _rounds(group: Group, ordered: list[GroupNode], at_once: int) -> int:
+    alone = max(1, sum(member.is_control_plane for member in ordered))
+    zones = Counter(member.zone if group.spec.rollout.one_zone_at_a_time else "" for member in ordered[alone:])
     return alone + sum(math.ceil(nodes / max(1, at_once)) for nodes in zones.values())
 
 
-def _vetoes(api: Api, snapshot: GroupSnapshot, ordered: list[Seat], everyone: Sequence[Node]) -> Iterator[Finding]:
+def _vetoes(api: Api, snapshot: GroupSnapshot, ordered: list[GroupNode], everyone: Sequence[Node]) -> Iterator[Finding]:
     """What the safety checks say of the first node, if the roll were asked for now."""
     group, groups = snapshot.group, snapshot.groups
     assert group is not None
-    own = {seat.uid for seat in snapshot.seats}
+    own = {member.uid for member in snapshot.members}
     others = (node for node in everyone if node.uid not in own)
     notable = (node for node in others if node.is_control_plane or node.spec.unschedulable or not node.is_ready)
     census = Census(
         replace(
             snapshot,
-            outsiders=tuple(_seat(node, groups, snapshot.now) for node in notable),
+            other_nodes=tuple(_group_node(node, groups, snapshot.now) for node in notable),
             server_version=server_version(api) if group.spec.up_to_date.kubelet_version else "",
         )
     )
     has_control_plane = ordered[0].is_control_plane
-    proposal = proposal_for(census, ordered[0], Want.UPDATE)
+    proposal = proposal_for(census, ordered[0], RequestedAction.UPDATE)
     if group.spec.rollout.surges and not has_control_plane and proposal.plan is Plan.UPDATE:
         proposal = replace(proposal, plan=Plan.SURGE_REPLACE, adds_a_machine=True)
     for veto in vetoes(proposal):
         subject = group.name if veto.is_for_all else ordered[0].name
-        yield Finding(subject, veto.wait.reason, veto.wait.message, veto.wait.is_stuck)
+        yield Finding(subject, veto.blocker.reason, veto.blocker.message, veto.blocker.is_stuck)
 
 
-def _in_order(group: Group, due: list[Seat], everyone: list[Seat], survey: Survey) -> list[Seat]:
+def _in_order(group: Group, due: list[GroupNode], everyone: list[GroupNode], survey: Survey) -> list[GroupNode]:
     """The service chooses among those that are next in line by age, so the plan looks no further ahead."""
     weighed = {
-        seat.name: replace(seat, member=with_budgets(seat.member, survey.fates[seat.name], survey.contents[seat.name]))
-        for seat in due
+        member.name: replace(
+            member,
+            record=with_budgets(member.record, survey.decisions[member.name], survey.node_workloads[member.name]),
+        )
+        for member in due
     }
-    by_age = [replace(seat, member=replace(seat.member, budgets=())) for seat in weighed.values()]
+    by_age = [replace(member, record=replace(member.record, budgets=())) for member in weighed.values()]
     line = update_order(group, by_age, everyone)
-    choosable = sum(seat.is_control_plane for seat in line) + NEXT_IN_LINE
-    return [*update_order(group, [weighed[seat.name] for seat in line[:choosable]], everyone), *line[choosable:]]
+    choosable = sum(member.is_control_plane for member in line) + NEXT_IN_LINE
+    return [*update_order(group, [weighed[member.name] for member in line[:choosable]], everyone), *line[choosable:]]
 
 
 def _as_if_rolling(group: Group, now: datetime, everything: bool) -> Group:
@@ -202,21 +212,24 @@ def _as_if_rolling(group: Group, now: datetime, everything: bool) -> Group:
     )
 
 
-def _seat(node: Node, groups: tuple[Group, ...], now: datetime) -> Seat:
+def _group_node(node: Node, groups: tuple[Group, ...], now: datetime) -> GroupNode:
     try:
-        member = standing_of(NodeSnapshot(now, node.name, node.uid, node, groups), node).member
+        record = evaluate_node(NodeSnapshot(now, node.name, node.uid, node, groups), node).record
     except UnreadableError as error:
-        member = Member(want=Want.UPDATE, skip=str(error))
-    return seat_of(node, member)
+        record = NodeRecord(action=RequestedAction.UPDATE, skip=str(error))
+    return group_node_of(node, record)
 
 
-def _about_the_group(group: Group, seats: list[Seat]) -> Iterator[Finding]:
-    due = [seat for seat in seats if seat.member.want is Want.UPDATE]
-    if not seats:
+def _about_the_group(group: Group, members: list[GroupNode]) -> Iterator[Finding]:
+    due = [member for member in members if member.record.action is RequestedAction.UPDATE]
+    if not members:
         yield Finding(group.name, "NoMembers", "its selector matches no node")
-    if overlapping := [seat for seat in seats if len(seat.member.groups) > 1]:
+    if overlapping := [member for member in members if len(member.record.groups) > 1]:
         yield Finding(
-            some(seat.name for seat in overlapping), "OverlappingGroups", overlapping[0].member.problems[-1], True
+            join_truncated(member.name for member in overlapping),
+            "OverlappingGroups",
+            overlapping[0].record.problems[-1],
+            True,
         )
     if due and group.provider is None:
         yield Finding(group.name, "NoProvider", "nodes are only reported until spec.provider is set", True)
@@ -227,8 +240,8 @@ def _about_the_group(group: Group, seats: list[Seat]) -> Iterator[Finding]:
         and group.provider.capabilities.updates is Updates.REPLACE
     ):
         yield Finding(group.name, "HookMayBeLost", "a postAction hook holds nothing back once its Node is deleted")
-    for seat in (seat for seat in due if seat.member.skip):
-        yield Finding(seat.name, "NodeSkipped", f"skipped: {seat.member.skip}")
+    for member in (member for member in due if member.record.skip):
+        yield Finding(member.name, "NodeSkipped", f"skipped: {member.record.skip}")
 
 
 def _past_updates(api: Api, group: str) -> tuple[float | None, int]:

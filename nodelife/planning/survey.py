@@ -6,18 +6,18 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from lifecycle.kube import contents, paths
+from lifecycle.kube import node_workloads, paths
 from lifecycle.kube.api import Api
 from lifecycle.kube.volumes import local_volumes
 from lifecycle.kube.workloads import read_workloads
 from lifecycle.model.holds import DrainOptions
 from lifecycle.model.objects import Node
-from lifecycle.model.text import some
-from lifecycle.model.workloads import Budget, Contents, Pod
-from lifecycle.rules.dips import Dip, Taken, dips_of, outages, staying
-from lifecycle.rules.fates import Treatment
-from lifecycle.rules.forecast import Finding, NodePlan, fates_on, forecast
-from lifecycle.rules.workload_limits import serves_a_workload
+from lifecycle.model.text import join_truncated
+from lifecycle.model.workloads import NodeWorkloads, Pod, PodDisruptionBudget
+from lifecycle.rules.drain.dips import Dip, Taken, dips_of, outages, staying
+from lifecycle.rules.drain.dry_run import Finding, NodePlan, forecast, forecast_pods
+from lifecycle.rules.drain.pod_filters import PodAction
+from lifecycle.rules.drain.workload_limits import serves_a_workload
 from nodelife.planning.capacity import IGNORED, Capacity
 from nodelife.planning.guests import Guests
 
@@ -39,17 +39,21 @@ class Survey:
         self._guests = Guests(api, nodes, now)
         pods = self.pods_on([node.name for node in nodes])
         distinct_options = list({id(one): one for one in options.values()}.values())
-        shared = contents.read_contents(api, [pod for own in pods.values() for pod in own], distinct_options)
-        budgets: dict[str, list[Budget]] = defaultdict(list)
+        shared = node_workloads.read_node_workloads(
+            api, [pod for own in pods.values() for pod in own], distinct_options
+        )
+        budgets: dict[str, list[PodDisruptionBudget]] = defaultdict(list)
         for budget in shared.budgets:
             budgets[budget.metadata.namespace].append(budget)
 
-        def sliced(own: list[Pod]) -> Contents:
+        def sliced(own: list[Pod]) -> NodeWorkloads:
             namespaces = sorted({pod.metadata.namespace for pod in own})
             return replace(shared, pods=tuple(own), budgets=tuple(one for name in namespaces for one in budgets[name]))
 
-        self.contents = {node.name: self._guests.without_signal(node, sliced(pods[node.name])) for node in nodes}
-        self.fates = {node.name: fates_on(node, self.contents[node.name], options[node.name], now) for node in nodes}
+        self.node_workloads = {node.name: self._guests.without_signal(node, sliced(pods[node.name])) for node in nodes}
+        self.decisions = {
+            node.name: forecast_pods(node, self.node_workloads[node.name], options[node.name], now) for node in nodes
+        }
         self.volumes = local_volumes(api, nodes)
         moving = [pod for node in nodes for pod in pods[node.name] if serves_a_workload(pod, node)]
         by_namespace = _grouped(self._all_pods, lambda pod: pod.metadata.namespace) if self._all_pods else None
@@ -61,27 +65,30 @@ class Survey:
             self._all_pods = self._api.cached_items(paths.PODS, Pod)
             self._by_node = _grouped(self._all_pods, lambda pod: pod.spec.node_name)
         else:
-            found = contents.in_parallel(lambda name: contents.pods_on(self._api, name, since=""), unread)
+            found = node_workloads.in_parallel(lambda name: node_workloads.pods_on(self._api, name, since=""), unread)
             self._by_node |= zip(unread, found, strict=True)
         return {name: self._by_node.get(name, []) for name in node_names}
 
     def dips(self, node: Node, earlier: Mapping[str, Taken] | None = None) -> list[Dip]:
-        fates, options, found = self.fates[node.name], self._options[node.name], self.contents[node.name]
-        return list(dips_of(node, fates, options, found, self._workloads, self.volumes[node.name], earlier))
+        decisions, options, found = self.decisions[node.name], self._options[node.name], self.node_workloads[node.name]
+        return list(dips_of(node, decisions, options, found, self._workloads, self.volumes[node.name], earlier))
 
     def plan(self, node: Node, dips: Sequence[Dip]) -> NodePlan:
-        fates, options, found = self.fates[node.name], self._options[node.name], self.contents[node.name]
-        return self._guests.added_to(forecast(node, fates, found, options, self._workloads, dips))
+        decisions, options, found = self.decisions[node.name], self._options[node.name], self.node_workloads[node.name]
+        return self._guests.added_to(forecast(node, decisions, found, options, self._workloads, dips))
 
     def outages(self, node: Node) -> list[Finding]:
         """For when its machine goes down."""
-        left = staying(node, self.fates[node.name], self.contents[node.name])
+        left = staying(node, self.decisions[node.name], self.node_workloads[node.name])
         found = outages(left, self._workloads)
-        return [Finding(pod.key, wait.reason, f"stays on the node, but {wait.message}", True) for pod, wait in found]
+        return [
+            Finding(pod.key, blocker.reason, f"stays on the node, but {blocker.message}", True)
+            for pod, blocker in found
+        ]
 
     def lack_of_room(self, node: Node, capacity: Capacity) -> list[Finding]:
-        moving = (fate.pod for fate in self.fates[node.name] if fate.treatment is Treatment.EVICT)
+        moving = (decision.pod for decision in self.decisions[node.name] if decision.action is PodAction.EVICT)
         if not (homeless := [pod.key for pod in moving if pod.metadata.controller and not capacity.place(pod)]):
             return []
         message = "no other node seems to have room, and pods that must keep serving would stay; add capacity first"
-        return [Finding(some(homeless, 10), "NoRoom", f"{message}. This estimate ignores {IGNORED}")]
+        return [Finding(join_truncated(homeless, 10), "NoRoom", f"{message}. This estimate ignores {IGNORED}")]

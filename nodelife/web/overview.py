@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from lifecycle.model import names, work
 from lifecycle.model.groups import Group
 from lifecycle.model.operation import Kind, Phase
-from lifecycle.model.text import count, some
+from lifecycle.model.text import count, join_truncated
 from lifecycle.store.database import Store
 from lifecycle.store.history import operations, present, search
 from lifecycle.store.history.operations import Summary
@@ -114,7 +114,7 @@ def warnings(store: Store) -> Iterator[str]:
     if not lags:
         yield "No watcher has read this cluster yet. Start `nodelife watch`."
     elif behind := [lag for lag in lags if lag.seconds > SILENT_SECONDS]:
-        what = "the cluster" if len(behind) == len(lags) else some(lag.stream for lag in behind)
+        what = "the cluster" if len(behind) == len(lags) else join_truncated(lag.stream for lag in behind)
         longest = length(max(lag.seconds for lag in behind))
         yield f"No watcher has read {what} for {longest}. This page may be out of date."
     for queue in present.queues(store):

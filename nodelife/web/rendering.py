@@ -8,7 +8,7 @@ import jinja2
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 
-from lifecycle.model.text import count, printable, stamp
+from lifecycle.model.text import count, format_rfc3339, printable
 from nodelife.history import wording
 
 NO_GROUP = "-"  # in a URL; no group can have this name
@@ -45,7 +45,7 @@ _templates.filters.update(
     counted=lambda number, noun: count(number, noun).replace(str(number), f"{number:,}"),
     duration=wording.length,
     number="{:,}".format,
-    stamp=stamp,
+    format_rfc3339=format_rfc3339,
     took=wording.took,
 )
 _templates.globals.update(NO_GROUP=NO_GROUP, status=wording.status, who=wording.who)

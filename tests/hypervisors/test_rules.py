@@ -12,9 +12,9 @@ from lifecycle.model.audit import Action, Actor, Transition, field_manager
 from lifecycle.model.hypervisor import Host, Hypervisor, HypervisorSnapshot, HypervisorStatus, Instance, Subject
 from lifecycle.model.objects import Condition, Metadata, Owner
 from lifecycle.model.policy import Hypervisors
-from lifecycle.rules.guests import COUNT_LAG, maintenance_patch, wait_for_guests
-from lifecycle.rules.hypervisor import writes
-from lifecycle.rules.hypervisor_changes import ACTOR, for_the_watcher
+from lifecycle.rules.hypervisor.audit import ACTOR, for_the_watcher
+from lifecycle.rules.hypervisor.decide import writes
+from lifecycle.rules.hypervisor.evacuation import COUNT_LAG, maintenance_patch, wait_for_guests
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 SECOND = timedelta(seconds=1)
@@ -53,8 +53,8 @@ def decided(node, found):
     ],
 )
 def test_what_a_drain_waits_for(found, expected):
-    wait = wait_for_guests(NODE, found, ON, NOW)
-    assert (wait and (wait.reason, wait.is_stuck)) == expected
+    blocker = wait_for_guests(NODE, found, ON, NOW)
+    assert (blocker and (blocker.reason, blocker.is_stuck)) == expected
 
 
 def test_removing_the_nodes_label_does_not_lift_the_wait():

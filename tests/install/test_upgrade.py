@@ -7,9 +7,9 @@ import msgspec
 from lifecycle.kube import paths
 from lifecycle.kube.api import Json
 from lifecycle.model import names
-from lifecycle.model.audit import Intent
+from lifecycle.model.audit import PendingWrite
 from lifecycle.model.marks import read_marks
-from lifecycle.rules import node_return
+from lifecycle.rules.operation import node_return
 from lifecycle.store.formats import open_operation
 from nodelife.crds import node_group_crd
 from nodelife.manifests import path_of
@@ -66,4 +66,4 @@ def test_an_update_that_was_with_its_provider_comes_back_without_a_record_of_bef
 
 def test_an_open_intent_to_restart_a_deployment_can_still_be_settled():
     row = {"kind": "Node", "name": "n1", "uid": "u", "action": "restart", "detail": {"deployment": "shop/web"}}
-    assert msgspec.json.decode(json.dumps({"rows": [row]}), type=Intent).rows[0].action == "restart"
+    assert msgspec.json.decode(json.dumps({"rows": [row]}), type=PendingWrite).rows[0].action == "restart"

@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from lifecycle.model.groups import Resource
 from lifecycle.model.objects import Node
-from lifecycle.model.workloads import Budget, Pod
+from lifecycle.model.workloads import Pod, PodDisruptionBudget
 from lifecycle.providers.table import read_group
 
 NOW = datetime(2027, 3, 3, 12, tzinfo=UTC)
@@ -42,11 +42,18 @@ def pod(name, *, owner="ReplicaSet", phase="Running", ready=True, spec=None, **m
     return _decoded(body, Pod)
 
 
-def budget(name, app, room):
+def budget(name, app, disruptions_allowed):
     """Over ten pods, of which `room` may go; with no room, one of them is already out."""
-    status = {"disruptionsAllowed": room, "currentHealthy": 9, "desiredHealthy": 9 - room, "expectedPods": 10}
+    status = {
+        "disruptionsAllowed": disruptions_allowed,
+        "currentHealthy": 9,
+        "desiredHealthy": 9 - disruptions_allowed,
+        "expectedPods": 10,
+    }
     spec = {"selector": {"matchLabels": {"app": app}}}
-    return _decoded({"metadata": _metadata(name, namespace="shop"), "spec": spec, "status": status}, Budget)
+    return _decoded(
+        {"metadata": _metadata(name, namespace="shop"), "spec": spec, "status": status}, PodDisruptionBudget
+    )
 
 
 def group(annotations=None, **spec):

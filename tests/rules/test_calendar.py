@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from lifecycle.rules.calendar import closed
+from lifecycle.rules.rollout.calendar import closed
 from tests.rules import making
 
 WEEKEND = {"days": ["Sat", "SUNDAY"], "start": "22:00", "end": "06:00", "timeZone": "Europe/Berlin"}

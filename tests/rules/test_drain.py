@@ -9,17 +9,17 @@ from msgspec.structs import replace
 
 from lifecycle.model import names
 from lifecycle.model.audit import Actor
+from lifecycle.model.effects import Evict, Removed
 from lifecycle.model.holds import options_from
 from lifecycle.model.marks import DrainState
 from lifecycle.model.operation import Kind, Operation, Plan, Refused
 from lifecycle.model.policy import DrainPolicy
 from lifecycle.model.snapshot import LoadBalancers, NodeSnapshot
-from lifecycle.model.steps import Evict, Removed
-from lifecycle.model.workloads import SYSTEM_CRITICAL_PRIORITY, Contents
-from lifecycle.rules.drain import assess
-from lifecycle.rules.evictions import remember
-from lifecycle.rules.forecast import fates_on, forecast
-from lifecycle.rules.verdicts import Request
+from lifecycle.model.workloads import SYSTEM_CRITICAL_PRIORITY, NodeWorkloads
+from lifecycle.rules.drain.dry_run import forecast, forecast_pods
+from lifecycle.rules.drain.evaluate import evaluate
+from lifecycle.rules.drain.evictions import remember
+from lifecycle.rules.drain.status import DrainRequest
 from tests.rules import making
 from tests.rules.making import HOUR, NOW, SECOND, seeded
 
@@ -48,10 +48,10 @@ def pods(draw, name):
 
 
 @st.composite
-def contents(draw, rooms=(0, 1, 2)):
+def node_workloads(draw, rooms=(0, 1, 2)):
     found = [draw(pods(f"p{number}")) for number in range(draw(st.integers(0, 8)))]
     budgets = [making.budget(app, app, draw(st.sampled_from(rooms))) for app in sorted(draw(st.sets(APPS)))]
-    return Contents(tuple(found), tuple(budgets), frozenset({"DaemonSet"}))
+    return NodeWorkloads(tuple(found), tuple(budgets), frozenset({"DaemonSet"}))
 
 
 options = st.fixed_dictionaries(
@@ -69,28 +69,28 @@ class Drain:
     """One node's drain, looked at again and again."""
 
     def __init__(self, found, *holders_options):
-        self.contents, self.now, self.node = found, NOW, NODE
-        self.requests = [Request(f"h{n}", "d", Actor(f"h{n}"), one) for n, one in enumerate(holders_options)]
+        self.node_workloads, self.now, self.node = found, NOW, NODE
+        self.requests = [DrainRequest(f"h{n}", "d", Actor(f"h{n}"), one) for n, one in enumerate(holders_options)]
         self.operation = Operation("id", Kind.DRAIN, NODE.name, NODE.uid, "", Actor(), NOW, Plan.DRAIN, "Drain")
 
     def look(self):
-        seen = {"contents": self.contents, "workloads": NO_LIMITS, "load_balancers": LoadBalancers()}
+        seen = {"node_workloads": self.node_workloads, "workloads": NO_LIMITS, "load_balancers": LoadBalancers()}
         snapshot = NodeSnapshot(self.now, NODE.name, NODE.uid, self.node, **seen)
-        drain = assess(snapshot, self.node, self.operation, self.requests)
+        drain = evaluate(snapshot, self.node, self.operation, self.requests)
         self.operation = replace(self.operation, drain=drain.memory)
-        self.verdicts, self.effect = drain.verdicts, drain.effect
+        self.statuses, self.effect = drain.statuses, drain.effect
         return drain.effect.removals if isinstance(drain.effect, Evict) else ()
 
     def answer(self, answers):
-        memory = remember(self.operation.drain, answers, self.contents.pods, self.now)
+        memory = remember(self.operation.drain, answers, self.node_workloads.pods, self.now)
         self.operation = replace(self.operation, drain=memory)
 
     def accept(self, removals):
         self.answer(Removed(one, is_accepted=True) for one in removals)
 
     def finish_leaving(self):
-        staying = (pod for pod in self.contents.pods if pod.uid not in self.operation.drain.evicted)
-        self.contents = replace(self.contents, pods=tuple(staying))
+        staying = (pod for pod in self.node_workloads.pods if pod.uid not in self.operation.drain.evicted)
+        self.node_workloads = replace(self.node_workloads, pods=tuple(staying))
 
     def run(self):
         """Every eviction is accepted. Returns the pods of each round."""
@@ -103,7 +103,7 @@ class Drain:
 
 
 def plan_of(found, asked):
-    return forecast(NODE, fates_on(NODE, found, asked, NOW), found, asked, NO_LIMITS, ())
+    return forecast(NODE, forecast_pods(NODE, found, asked, NOW), found, asked, NO_LIMITS, ())
 
 
 def stays(pod, asked):
@@ -120,7 +120,7 @@ def needs_permission(pod, asked):
 
 
 @seeded
-@given(contents(), st.lists(options, min_size=1, max_size=3))
+@given(node_workloads(), st.lists(options, min_size=1, max_size=3))
 def test_a_pod_goes_once_and_only_if_one_holder_selected_and_allowed_it(found, asked):
     gone = [pod for evicted in Drain(found, *asked).run() for pod in evicted]
     assert len(gone) == len({pod.uid for pod in gone})
@@ -128,33 +128,35 @@ def test_a_pod_goes_once_and_only_if_one_holder_selected_and_allowed_it(found, a
 
 
 @seeded
-@given(contents(), options)
+@given(node_workloads(), options)
 def test_a_blocker_stops_the_first_eviction_and_the_plan_foresees_it(found, asked):
     drain, is_blocked = Drain(found, asked), any(needs_permission(pod, asked) for pod in found.pods)
     removals = drain.look()
-    assert (drain.verdicts[0].state is DrainState.BLOCKED) == is_blocked
+    assert (drain.statuses[0].state is DrainState.BLOCKED) == is_blocked
     assert any(finding.blocks for finding in plan_of(found, asked).findings) == is_blocked
     assert not (is_blocked and removals)
 
 
 @seeded
-@given(contents(), st.lists(options, min_size=1, max_size=3))
+@given(node_workloads(), st.lists(options, min_size=1, max_size=3))
 def test_no_more_is_asked_of_a_budget_than_its_room(found, asked):
     removals = Drain(found, *asked).look()
     spent = Counter(one.pod.labels["app"] for one in removals if not one.pod.is_finished)
-    assert all(spent[budget.name] <= budget.room for budget in found.budgets)
+    assert all(spent[budget.name] <= budget.disruptions_allowed for budget in found.budgets)
     assert not any(one.delete for one in removals)
 
 
 @seeded
-@given(contents(rooms=(1, 2)), options)
+@given(node_workloads(rooms=(1, 2)), options)
 def test_with_room_it_ends_having_moved_what_the_plan_said_critical_pods_last(found, asked):
     asked = replace(asked, force=True, delete_empty_dir_data=True)
     drain, plan = Drain(found, asked), plan_of(found, asked)
     rounds = drain.run()
-    assert drain.verdicts[0].state is DrainState.DRAINED
-    assert all(stays(pod, asked) for pod in drain.contents.pods)
-    assert {pod.key for evicted in rounds for pod in evicted} == {one.pod for one in plan.pods if one.fate != "Stay"}
+    assert drain.statuses[0].state is DrainState.DRAINED
+    assert all(stays(pod, asked) for pod in drain.node_workloads.pods)
+    assert {pod.key for evicted in rounds for pod in evicted} == {
+        one.pod for one in plan.pods if one.decision != "Stay"
+    }
     critical = [{pod.is_system_critical for pod in evicted if not pod.is_finished} for evicted in rounds]
     order = [kinds.pop() for kinds in critical if kinds]
     assert order == sorted(order)
@@ -162,17 +164,17 @@ def test_with_room_it_ends_having_moved_what_the_plan_said_critical_pods_last(fo
 
 
 @seeded
-@given(contents(), options)
+@given(node_workloads(), options)
 def test_it_is_not_drained_while_an_evicted_pod_is_still_there(found, asked):
     drain = Drain(found, asked)
     removals = drain.look()
     drain.accept(removals)
     drain.look()
-    assert drain.verdicts[0].state is not DrainState.DRAINED or all(one.pod.is_finished for one in removals)
+    assert drain.statuses[0].state is not DrainState.DRAINED or all(one.pod.is_finished for one in removals)
 
 
 @seeded
-@given(contents(), options, st.sampled_from(Refused), st.lists(st.integers(1, 2400), max_size=8))
+@given(node_workloads(), options, st.sampled_from(Refused), st.lists(st.integers(1, 2400), max_size=8))
 def test_the_deadline_never_moves_and_forces_only_what_was_refused_after_it(found, asked, refusal, pauses):
     drain, refused_late = Drain(found, asked), set()
     for pause in (0, *pauses):
@@ -200,24 +202,24 @@ def test_the_deadline_never_moves_and_forces_only_what_was_refused_after_it(foun
     ],
 )
 def test_only_ending_a_broken_node_goes_on_past_a_pod_that_will_not_stop(kind, ready, seconds, is_given_up):
-    drain = Drain(Contents((making.pod("p", deletionTimestamp=NOW),)), options_from(DrainPolicy()))
+    drain = Drain(NodeWorkloads((making.pod("p", deletionTimestamp=NOW),)), options_from(DrainPolicy()))
     drain.node, drain.operation = making.node(ready=ready), replace(drain.operation, kind=kind)
     drain.now += seconds * SECOND
     drain.look()
-    assert drain.verdicts[0].is_given_up == is_given_up
-    assert drain.verdicts[0].state is not DrainState.DRAINED
+    assert drain.statuses[0].is_given_up == is_given_up
+    assert drain.statuses[0].state is not DrainState.DRAINED
 
 
 def test_a_label_does_not_overrule_a_rule_that_skips():
     pod = making.pod("p", labels={names.DRAIN_LABEL: "wait-completed"})
     asked = options_from(DrainPolicy(), {"rules": [{"behavior": "Skip"}]})
-    assert [one.fate for one in plan_of(Contents((pod,)), asked).pods] == ["Stay"]
+    assert [one.decision for one in plan_of(NodeWorkloads((pod,)), asked).pods] == ["Stay"]
 
 
 @pytest.mark.parametrize(("grace", "state"), [(30, DrainState.DRAINING), (0, DrainState.DRAINED)])
 def test_a_pod_that_has_stopped_is_awaited_until_its_kubelet_lets_go(grace, state):
     deleting = {"deletionTimestamp": (NOW + grace * SECOND).isoformat(), "deletionGracePeriodSeconds": grace}
     pod = making.pod("stopped", phase="Succeeded", ready=False, finalizers=["example.com/keep"], **deleting)
-    drain = Drain(Contents((pod,)), options_from(DrainPolicy()))
+    drain = Drain(NodeWorkloads((pod,)), options_from(DrainPolicy()))
     assert not drain.look()
-    assert drain.verdicts[0].state is state
+    assert drain.statuses[0].state is state

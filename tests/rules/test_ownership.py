@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from lifecycle.model import names
 from lifecycle.model.marks import Owned
-from lifecycle.rules.ownership import Wishes, granted
+from lifecycle.rules.node.ownership import DesiredNodeState, apply
 from tests.rules import making
 from tests.rules.making import seeded
 
@@ -23,16 +23,16 @@ nodes = st.builds(
         {"unschedulable": st.booleans(), "taints": maybe([{"key": "theirs", "effect": "NoSchedule"}])}
     ),
 )
-wishes = st.builds(Wishes, st.frozensets(st.sampled_from(Owned)), st.booleans(), st.booleans())
+desired_state = st.builds(DesiredNodeState, st.frozensets(st.sampled_from(Owned)), st.booleans(), st.booleans())
 
 
 @seeded
-@given(nodes, st.lists(wishes, max_size=4))
+@given(nodes, st.lists(desired_state, max_size=4))
 def test_any_wishes_are_met_at_once_and_leave_no_trace(node, history):
     current = node
     for wished in history:
-        current = granted(current, wished)
-        assert granted(current, wished) == current
+        current = apply(current, wished)
+        assert apply(current, wished) == current
         assert current.spec.unschedulable == (Owned.CORDON in wished.things or node.spec.unschedulable)
         assert Owned.SHIELD not in wished.things or current.annotations[names.AUTOSCALER_SHIELD] == "true"
-    assert granted(current, Wishes()) == node
+    assert apply(current, DesiredNodeState()) == node

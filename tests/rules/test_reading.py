@@ -11,7 +11,7 @@ from lifecycle.model.holds import read_holds
 from lifecycle.model.operation import Refused
 from lifecycle.model.policy import HealthPolicy
 from lifecycle.model.text import duration
-from lifecycle.rules.health import ailments
+from lifecycle.rules.health.checks import failing_conditions
 from tests.rules import making
 
 
@@ -30,7 +30,7 @@ def test_a_duration_that_could_mean_two_things_is_refused(text):
 
 
 def test_listing_ready_among_the_conditions_fails_no_healthy_node():
-    assert ailments(making.node(), HealthPolicy(conditions=("Ready",))) == []
+    assert failing_conditions(making.node(), HealthPolicy(conditions=("Ready",))) == []
 
 
 @pytest.mark.parametrize(("count", "evicts"), [(limits.HOLDERS, True), (limits.HOLDERS + 1, False)])

@@ -4,8 +4,8 @@ import pytest
 
 from lifecycle.model import names
 from lifecycle.model.objects import Condition
-from lifecycle.rules import rolling_out
-from lifecycle.rules.freshness import causes_of, next_cause_at
+from lifecycle.rules.rollout import rolling_out
+from lifecycle.rules.rollout.drift import drift_reasons_of, next_cause_at
 from tests.rules import making
 from tests.rules.making import HOUR, NOW
 
@@ -37,7 +37,7 @@ def says(status, message=""):
 )
 def test_causes(rules, annotations, expected):
     node = making.node(annotations=annotations, info={"kubeletVersion": "v1.25.0"})
-    assert list(causes_of(node, making.group(upToDate=rules), NOW).values()) == expected
+    assert list(drift_reasons_of(node, making.group(upToDate=rules), NOW).values()) == expected
 
 
 def test_a_node_is_looked_at_again_when_it_comes_of_age():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lifecycle.rules.freshness import causes_of
+from lifecycle.rules.rollout.drift import drift_reasons_of
 from tests.rules import making
 
 
@@ -30,4 +30,4 @@ from tests.rules import making
 )
 def test_kubelet_version(wanted, current, is_up_to_date):
     node, group = making.node(info={"kubeletVersion": current}), making.group(upToDate={"kubeletVersion": wanted})
-    assert (not causes_of(node, group, making.NOW)) == is_up_to_date
+    assert (not drift_reasons_of(node, group, making.NOW)) == is_up_to_date

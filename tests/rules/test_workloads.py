@@ -11,17 +11,17 @@ from msgspec.structs import replace
 from lifecycle.model import names
 from lifecycle.model.audit import Actor
 from lifecycle.model.controllers import DEPLOYMENT, STATEFUL_SET, Controller, workload_of
+from lifecycle.model.effects import Evict, InFlight
 from lifecycle.model.holds import options_from
 from lifecycle.model.operation import Before, Kind, Operation, Plan
 from lifecycle.model.policy import DrainPolicy
 from lifecycle.model.snapshot import NodeSnapshot
-from lifecycle.model.steps import Evict, InFlight
-from lifecycle.model.workloads import Contents, PodStatus
-from lifecycle.rules import node_return
-from lifecycle.rules.drain import assess
-from lifecycle.rules.shortage import fault_of, shortage_of
-from lifecycle.rules.verdicts import Request
-from lifecycle.rules.workload_limits import may_leave, within_limits
+from lifecycle.model.workloads import NodeWorkloads, PodStatus
+from lifecycle.rules.drain.evaluate import evaluate
+from lifecycle.rules.drain.shortage import fault_of, shortage_of
+from lifecycle.rules.drain.status import DrainRequest
+from lifecycle.rules.drain.workload_limits import may_leave, within_limits
+from lifecycle.rules.operation import node_return
 from tests.rules import making
 from tests.rules.making import NOW, SECOND, seeded
 
@@ -40,9 +40,11 @@ def workload(pods, replicas=None, kind=DEPLOYMENT, **spec):
 
 def asked_by(node, found):
     here = tuple(one for one in found.pods if one.spec.node_name == node)
-    snapshot = NodeSnapshot(NOW, node, node, None, contents=Contents(here), workloads={found.pods[0].workload: found})
-    request = Request("hold", "1", Actor(), options_from(DrainPolicy()))
-    step = assess(
+    snapshot = NodeSnapshot(
+        NOW, node, node, None, node_workloads=NodeWorkloads(here), workloads={found.pods[0].workload: found}
+    )
+    request = DrainRequest("hold", "1", Actor(), options_from(DrainPolicy()))
+    step = evaluate(
         snapshot,
         making.node(node),
         Operation("id", Kind.DRAIN, node, node, "", Actor(), NOW, Plan.DRAIN, "Drain"),

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from lifecycle.model import names
-from lifecycle.model.text import moment, stamp
+from lifecycle.model.text import format_rfc3339, parse_rfc3339
 from nodelife.sandbox.waiting import until
 
 QUICK = {"timeout": "300ms", "maxUnhealthy": "100%"}
@@ -62,10 +62,10 @@ def test_the_command_sets_an_expiry_and_repair_follows_it(world):
     world.run("preserve", node, "--for", "200h")
     fail(world, node)
     world.wait_for(node, names.DRAINED)
-    until_at = moment(world.get(node).annotations[names.PRESERVED_UNTIL])
+    until_at = parse_rfc3339(world.get(node).annotations[names.PRESERVED_UNTIL])
     assert until_at - datetime.now(UTC) > timedelta(hours=199)
-    assert stamp(until_at) in world.condition(node, names.PRESERVED)["message"]
+    assert format_rfc3339(until_at) in world.condition(node, names.PRESERVED)["message"]
 
-    world.annotate(node, {names.PRESERVED_UNTIL: stamp(datetime.now(UTC) + timedelta(seconds=1))})
+    world.annotate(node, {names.PRESERVED_UNTIL: format_rfc3339(datetime.now(UTC) + timedelta(seconds=1))})
     world.wait_gone(node)
     assert world.rows(node, "uncordon") == []

@@ -7,14 +7,14 @@ from lifecycle.kube import paths
 from lifecycle.kube.errors import ApiError
 from lifecycle.model import names
 from lifecycle.model.controllers import BUDGET, Controller, ControllerSpec, workload_of
+from lifecycle.model.effects import DetachAnswer, EvictAnswers, Removed
 from lifecycle.model.groups import read_fleet
 from lifecycle.model.objects import Owner
 from lifecycle.model.operation import Refused
 from lifecycle.model.snapshot import LoadBalancers
-from lifecycle.model.steps import DetachAnswer, EvictAnswers, Removed
-from lifecycle.model.workloads import Contents, Leftovers
+from lifecycle.model.workloads import Leftovers, NodeWorkloads
 from lifecycle.providers.table import read_group
-from lifecycle.rules.replace_first import detach_patch, reattach_patch
+from lifecycle.rules.drain.replace_first import detach_patch, reattach_patch
 from tests.simulation.cluster import merged
 
 
@@ -39,11 +39,11 @@ class Api:
     def pods_on(self, node_name, *, since):
         return sorted(self.apps.pods_on(node_name), key=lambda pod: pod.name)
 
-    def read_contents(self, pods, policies, *, budgets_since, known_daemon_sets):
+    def read_node_workloads(self, pods, policies, *, budgets_since, known_daemon_sets):
         apps = self.apps.by_name.values()
         daemon_sets = frozenset(app.owner.uid for app in apps if app.kind == "DaemonSet" and pods)
         has_movable = any(pod.metadata.controller.uid not in daemon_sets and not pod.is_deleting for pod in pods)
-        return Contents(tuple(pods), tuple(app.budget for app in apps if app.budget and has_movable), daemon_sets)
+        return NodeWorkloads(tuple(pods), tuple(app.budget for app in apps if app.budget and has_movable), daemon_sets)
 
     def read_workloads(self, wanted, *, moving, budgets, since):
         return {name: self._workload(name) for name in sorted(wanted)}

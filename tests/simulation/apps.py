@@ -9,10 +9,10 @@ from lifecycle.model.objects import Condition, Metadata, Owner
 from lifecycle.model.selector import Selector
 from lifecycle.model.workloads import (
     SYSTEM_CRITICAL_PRIORITY,
-    Budget,
     BudgetSpec,
     BudgetStatus,
     Pod,
+    PodDisruptionBudget,
     PodSpec,
     PodStatus,
 )
@@ -86,7 +86,7 @@ class Apps:
         status = BudgetStatus(0, max(0, healthy - desired), healthy, desired, app.replicas)
         if app.budget is None or app.budget.status != status:
             metadata = Metadata(app.name, NAMESPACE, f"uid-budget-{app.name}", self.cluster.next_version())
-            app.budget = Budget(metadata, BudgetSpec(Selector(app.labels), app.max_unavailable), status)
+            app.budget = PodDisruptionBudget(metadata, BudgetSpec(Selector(app.labels), app.max_unavailable), status)
             self.cluster.announce("budgets", app.budget, False)
 
     def terminate(self, pod):

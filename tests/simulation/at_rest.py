@@ -26,10 +26,10 @@ def _needs_no_timer(world):
 def _operations(world):
     for one in world.service.database.active.values():
         is_holding = one.kind in ("drain", "preserve") and one.phase == "Drained"
-        needs_a_person = one.phase == "Halted" or (one.wait and one.wait.is_stuck)
+        needs_a_person = one.phase == "Halted" or (one.blocker and one.blocker.is_stuck)
         is_in_service = (node := world.get(one.node_name)) and not node.spec.unschedulable
         is_explained = is_in_service and one.group in world.cluster.groups and not world.progressing(one.group).is_true
-        detail = f"the {one.kind} of {one.node_name} is in {one.phase}: {one.wait}"
+        detail = f"the {one.kind} of {one.node_name} is in {one.phase}: {one.blocker}"
         require(is_holding or needs_a_person or is_explained, "ends or is stuck", detail)
 
 
@@ -64,7 +64,7 @@ def _groups(world):
         is_stopped = "provider" not in group.spec or invariants.past[-1].is_paused(name)
         left = [node.name for node in members if names.NEEDS_UPDATE in node.annotations]
         is_busy = any(
-            one.group == name and one.wait and one.wait.is_stuck for one in world.service.database.active.values()
+            one.group == name and one.blocker and one.blocker.is_stuck for one in world.service.database.active.values()
         )
         require(
             not left or not is_rolling or is_stopped or is_busy, "a roll ends or says why", f"{left} are out of date"

@@ -7,15 +7,15 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from lifecycle.model import names, work
-from lifecycle.model.audit import Action, Declared
+from lifecycle.model.audit import Action, StoredWrite
 from lifecycle.model.controllers import Disruptor
+from lifecycle.model.effects import InFlight
 from lifecycle.model.groups import Fleet
-from lifecycle.model.operation import Health, Kind, Member, Phase, Slot
-from lifecycle.model.situation import Situation
+from lifecycle.model.operation import Health, Kind, NodeRecord, Phase, Slot
+from lifecycle.model.reconcile_state import ReconcileState
 from lifecycle.model.snapshot import GroupMemory, PastUpdate
-from lifecycle.model.steps import InFlight
-from lifecycle.model.view import Seat
-from lifecycle.rules.facts import SAFETY_FACTS
+from lifecycle.model.view import GroupNode
+from lifecycle.rules.audit.node_diff import SAFETY_FIELDS
 from lifecycle.store.database import OutdatedError
 
 POSITIONS = {work.NODE_GROUP: "1", work.FLEET: "1"}
@@ -27,9 +27,9 @@ class Database:
         self.clock, self.queue, self.on_save = clock, queue, lambda before, after: None
         self.operations, self.active = {}, {}  # by id, and the unfinished ones by node UID
         self.granted, self.rollouts = set(), {}
-        self.members, self.verdicts, self.memories = {}, {}, {}
+        self.records, self.auto_preserve, self.memories = {}, {}, {}
         self.views, self.first_seen, self.group_copies, self.fleet = {}, {}, {}, Fleet()
-        self.rows, self.deduped, self.intents, self.turns = [], set(), {}, {}
+        self.rows, self.deduped, self.pending_writes, self.turns = [], set(), {}, {}
         self.positions, self.seeing_since = POSITIONS, clock.now()
         self._pod_rows, self._ids = [], itertools.count()
 
@@ -48,18 +48,18 @@ class Database:
             raise
         self.queue.wake(wakes)
 
-    def read_situation(self, key):
+    def read_reconcile_state(self, key):
         owner = work.owner_of(key)
-        return Situation(
+        return ReconcileState(
             self.clock.now(),
             tuple(self.groups()),
             self.fleet,
             DATABASE_ID,
             self.positions,
             self.seeing_since,
-            any(whose == owner and not one.is_settled for whose, one in self.intents.values()),
-            self.members.get(key.uid, (None, None))[1],
-            self.verdicts.get(key.uid),
+            any(whose == owner and not one.is_settled for whose, one in self.pending_writes.values()),
+            self.records.get(key.uid, (None, None))[1],
+            self.auto_preserve.get(key.uid),
             self.active.get(key.uid),
         )
 
@@ -90,7 +90,7 @@ class Database:
         updates = (one for one in self.operations.values() if one.kind is Kind.UPDATE and one.finished_at)
         own = (one for one in updates if node_uid in (one.node_uid, one.replacement_uid))
         last = max(own, key=lambda one: one.started_at, default=None)
-        return last and PastUpdate(last.phase, last.started_at, last.finished_at, last.causes)
+        return last and PastUpdate(last.phase, last.started_at, last.finished_at, last.drift_reasons)
 
     def has_succeeded(self, operation_id):
         return self.operations[operation_id].phase is Phase.SUCCEEDED
@@ -115,18 +115,18 @@ class Database:
 
     # Members and groups.
 
-    def save_member(self, key, member):
-        if member is None:
-            self.members.pop(key.uid, None)
-            self.verdicts.pop(key.uid, None)
+    def save_record(self, key, record):
+        if record is None:
+            self.records.pop(key.uid, None)
+            self.auto_preserve.pop(key.uid, None)
         else:
-            self.members[key.uid] = key, member
+            self.records[key.uid] = key, record
 
-    def save_verdicts(self, auto_preserve):
-        self.verdicts |= {uid: verdict for uid, verdict in auto_preserve.items() if uid in self.members}
+    def save_auto_preserve(self, auto_preserve):
+        self.auto_preserve |= {uid: is_chosen for uid, is_chosen in auto_preserve.items() if uid in self.records}
 
     def last_known_members(self, group):
-        return [key for key, member in self.members.values() if group in member.groups]
+        return [key for key, record in self.records.values() if group in record.groups]
 
     def group_memory(self, group):
         return self.memories.get(group) or GroupMemory()
@@ -137,25 +137,32 @@ class Database:
     def lock_slots(self):
         """No pass is overtaken within a transaction."""
 
-    def seats_and_crowds(self, group, revision=""):
+    def group_nodes(self, group, revision=""):
         """The groups are too small for crowds."""
-        labels, seats = group.spec.selector.match_labels.items() if group else None, []
+        labels, members = group.spec.selector.match_labels.items() if group else None, []
         for uid, view in self.views.items():
-            member = self.members[uid][1] if uid in self.members else Member()
+            record = self.records[uid][1] if uid in self.records else NodeRecord()
             known = view.labels, view.created_at, view.is_ready, view.is_cordoned
-            deleting, *facts = (view.facts.get(key, "") for key in SAFETY_FACTS)
-            seat = Seat(
-                uid, view.name, *known, member, self.verdicts.get(uid), self.active.get(uid), bool(deleting), *facts
+            deleting, *facts = (view.facts.get(key, "") for key in SAFETY_FIELDS)
+            member = GroupNode(
+                uid,
+                view.name,
+                *known,
+                record,
+                self.auto_preserve.get(uid),
+                self.active.get(uid),
+                bool(deleting),
+                *facts,
             )
-            is_out = not seat.is_ready or seat.is_cordoned or member.health in (Health.UNKNOWN, Health.FAILED)
-            is_special = seat.operation or seat.is_control_plane or (member.want and not member.groups)
+            is_out = not member.is_ready or member.is_cordoned or record.health in (Health.UNKNOWN, Health.FAILED)
+            is_special = member.operation or member.is_control_plane or (record.action and not record.groups)
             if is_out or is_special or (labels is not None and labels <= view.labels.items()):
-                seats.append(seat)
+                members.append(member)
         gone = (one for uid, one in self.active.items() if uid not in self.views)
-        return [*seats, *(Seat(one.node_uid, one.node_name, operation=one) for one in gone)], []
+        return [*members, *(GroupNode(one.node_uid, one.node_name, operation=one) for one in gone)], []
 
     def fleet_size(self):
-        return sum(bool(member.groups) for _, member in self.members.values())
+        return sum(bool(record.groups) for _, record in self.records.values())
 
     # The watcher's copies.
 
@@ -168,9 +175,9 @@ class Database:
     def views_by_name(self, node_names):
         return {view.name: view for view in self.views.values() if view.name in node_names}
 
-    def newcomers(self, match_labels, since):
+    def replacement_candidates(self, match_labels, since):
         taken = {one.replacement_uid for one in self.operations.values()}
-        taken |= {member.stand_in for _, member in self.members.values()}
+        taken |= {record.surge_node for _, record in self.records.values()}
         return [
             view
             for uid, view in self.views.items()
@@ -213,7 +220,7 @@ class Database:
         pods = {pod.uid: pod for workload in workloads for pod in workload.pods if pod.is_serving}
         keys, since = {pod.key for pod in pods.values()}, self.clock.now() - timedelta(minutes=2)
         rows = [row for at, row in self._pod_rows if at > since and row.detail["pod"] in keys]
-        rows += [one.intent.rows[0] for _, one in self.intents.values() if one.intent.uid in pods]
+        rows += [one.pending.rows[0] for _, one in self.pending_writes.values() if one.pending.uid in pods]
         leaving = (row.detail["pod_uid"] for row in rows if row.action in (Action.EVICT, Action.DELETE_POD))
         detached = (
             pod.uid
@@ -227,7 +234,7 @@ class Database:
         found = []
         for one in self.operations.values():
             is_recent = one.finished_at is None or one.finished_at >= since
-            is_moving = one.phase is not Phase.HALTED and not (one.wait and one.wait.is_stuck)
+            is_moving = one.phase is not Phase.HALTED and not (one.blocker and one.blocker.is_stuck)
             disrupts = one.kind in (Kind.UPDATE, Kind.TERMINATE) or one.phase is Phase.DRAINING
             if one.node_uid != node_uid and is_recent and is_moving and disrupts:
                 phase = Phase.RECOVERING if one.finished_at else one.phase
@@ -245,32 +252,32 @@ class Database:
                 if "pod" in row.detail:
                     self._pod_rows.append((self.clock.now(), row))
 
-    def declare(self, owner, intents):
-        declared = [Declared(str(next(self._ids)), intent) for intent in intents]
-        self.intents |= {one.id: (owner, one) for one in declared}
+    def declare(self, owner, pending_writes):
+        declared = [StoredWrite(str(next(self._ids)), pending) for pending in pending_writes]
+        self.pending_writes |= {one.id: (owner, one) for one in declared}
         return declared
 
     def settle(self, happened, failed=(), *, flag=""):
         for one in (*happened, *failed):
-            owner, stored = self.intents.get(one.id, (None, None))
+            owner, stored = self.pending_writes.get(one.id, (None, None))
             is_open, has_happened = stored and not stored.is_settled, any(one is other for other in happened)
             if has_happened:
-                self.record(row for row in one.intent.rows if is_open or row.dedupe)
-            if is_open and has_happened and one.intent.facts is not None:
-                self.intents[one.id] = owner, stored._replace(is_settled=True)
+                self.record(row for row in one.pending.rows if is_open or row.dedupe)
+            if is_open and has_happened and one.pending.facts is not None:
+                self.pending_writes[one.id] = owner, stored._replace(is_settled=True)
             elif is_open:
-                del self.intents[one.id]
+                del self.pending_writes[one.id]
 
     def left_open_by(self, owner):
-        return [one for whose, one in self.intents.values() if whose == owner and not one.is_settled]
+        return [one for whose, one in self.pending_writes.values() if whose == owner and not one.is_settled]
 
-    def declared_about(self, uids):
+    def pending_writes_about(self, uids):
         wanted = set(uids)
-        return [one for _, one in self.intents.values() if one.intent.uid in wanted]
+        return [one for _, one in self.pending_writes.values() if one.pending.uid in wanted]
 
     def forget(self, ids):
         for one in ids:
-            self.intents.pop(one, None)
+            self.pending_writes.pop(one, None)
 
     def unrecorded_evictions(self, pod_uids):
         return sorted(uid for uid in pod_uids if f"{Action.EVICT}:{uid}" not in self.deduped)

@@ -42,6 +42,15 @@ def node_dies(world, name):
     _later(world, f"{name} is switched on", world.machines.boot, name)
 
 
+@fault(3)
+def rack_dies(world, name):
+    """Two nodes of a group, by choice those that nothing is being done to."""
+    members = [node for node in world.cluster.nodes.values() if pool(node) == _group(world, name)]
+    for node in sorted(members, key=lambda node: bool(marked(node)))[:2]:
+        world.cluster.power_off(node.name)
+        _later(world, f"{node.name} is switched on", world.machines.boot, node.name)
+
+
 @fault(2)
 def node_reboots(world, name):
     world.cluster.power_off(name, world.timeline.random.choice([0, 40]))
@@ -196,10 +205,12 @@ def window_closes(world, name):
     world.cluster.edit(group, rollout=world.timeline.random.choice(closings))
 
 
-@fault()
+@fault(2)
 def spec_is_broken(world, name):
     group = _group(world, name)
     world.cluster.edit(group, rollout={"windows": [{"start": "00:00", "end": "24:00", "timeZone": "Nowhere"}]})
+    if world.timeline.random.random() < 0.5:  # a bad spec withdraws every other request by itself
+        person_terminates(world, name)
     _later(world, "the spec is mended", world.cluster.edit, group, rollout={"windows": None})
 
 
@@ -234,9 +245,9 @@ def group_is_deleted(world, name):
 # The service.
 
 
-@fault(2)
+@fault(4)
 def watcher_lags(world, name):
-    world.service.stall(world.timeline.random.choice([2, 5, 30]))
+    world.service.stall(world.timeline.random.choice([2, 5, 30, 90]))
 
 
 @fault(4)

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from lifecycle.model import names
-from lifecycle.model.text import stamp
+from lifecycle.model.text import format_rfc3339
 from lifecycle.model.volumes import LocalVolume
 from tests.simulation.world import AUTOMATIC, STALE
 
@@ -114,7 +114,7 @@ def test_a_preserved_node_is_never_drained_by_force(world):
 
 
 def test_preservation_can_be_extended_and_repair_follows_its_end(world):
-    until = stamp(world.timeline.now() + timedelta(hours=200))
+    until = format_rfc3339(world.timeline.now() + timedelta(hours=200))
     world.node("n1", annotations={names.PRESERVE: "now", names.PRESERVED_UNTIL: until})
     world.node("n2")
     world.group(health=REPAIR)

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.simulation import history, reach
+from tests.simulation.scenario import draw_faults
 
 SEEDS = range(1000)
 
@@ -36,10 +37,13 @@ def test_it_is_noticed_when_a_safety_check_is_taken_out(results, check):
 
 
 def test_a_failure_is_told_with_only_the_faults_that_it_needs(results):
-    seed, _ = history.first_failure_without("paused", results[1]["check paused"])
+    seed, _ = history.first_failure_without(
+        "paused", [one for one in results[1]["check paused"] if len(draw_faults(one)) > 3]
+    )
     with reach.without("paused"):
         story = history.story(seed, most_lines=1000)
-    assert story.count("FAULT") == 1
+        needed = history.shrink(seed, "paused means paused")
+    assert 0 < story.count("FAULT") == len(needed) < len(draw_faults(seed))
     assert "BROKEN: paused means paused" in story
     assert story.endswith(f'--seed {seed}"')
 

@@ -46,15 +46,15 @@ def set_clock(tx, timeline):
 
 def assert_same(name, model, real):
     match name:
-        case "read_situation":  # the rest is the watcher's copy of the groups, and of its own state
-            fields = ("has_open_intents", "member", "auto_preserve", "operation")
+        case "read_reconcile_state":  # the rest is the watcher's copy of the groups, and of its own state
+            fields = ("has_pending_writes", "record", "auto_preserve", "operation")
             assert [getattr(model, one) for one in fields] == [getattr(real, one) for one in fields]
-        case "seats_and_crowds":
-            seats = {seat.uid: seat for seat in model[0]}
-            assert [seats.pop(seat.uid) for seat in real[0]] == real[0]
-            counted = Counter(crowd.causes for crowd in real[1] for _ in range(crowd.size))
-            assert counted == Counter(seat.member.causes for seat in seats.values())
-        case "declared_about" | "left_open_by":
+        case "group_nodes":
+            members = {member.uid: member for member in model[0]}
+            assert [members.pop(member.uid) for member in real[0]] == real[0]
+            by_reasons = Counter(counted.drift_reasons for counted in real[1] for _ in range(counted.size))
+            assert by_reasons == Counter(member.record.drift_reasons for member in members.values())
+        case "pending_writes_about" | "left_open_by":
             assert {(one.id, one.is_settled) for one in model} == {(one.id, one.is_settled) for one in real}
         case _ if isinstance(model, list):
             assert len(model) == len(real)
@@ -68,9 +68,9 @@ class Twin(Database):
 
     sql, asked, is_inside = None, Counter(), False
 
-    def _declare(self, owner, intents):
-        declared = self.sql.declare(owner, intents)
-        self.intents |= {one.id: (owner, one) for one in declared}
+    def _declare(self, owner, pending_writes):
+        declared = self.sql.declare(owner, pending_writes)
+        self.pending_writes |= {one.id: (owner, one) for one in declared}
         return declared
 
     def _both(self, name, *arguments, **options):
@@ -149,7 +149,7 @@ def test_work_becomes_due_in_postgres_as_in_its_model(engine):
             elif key in claims:
                 at = random.choice([None, timeline.now() + timedelta(seconds=2.5)])
                 after, (own, real) = (
-                    work.Next(at, frozenset(random.sample("xyz", random.randint(0, 2)))),
+                    work.Requeue(at, frozenset(random.sample("xyz", random.randint(0, 2)))),
                     claims.pop(key),
                 )
                 model.finish(own, after)

@@ -118,7 +118,7 @@ def test_a_replacement_is_not_back_while_it_has_a_taint_that_its_predecessor_lac
         (0, lambda: world.cluster.taint("new1", "dedicated", "cni.example.com/not-ready"))
     )
     world.run()
-    assert "cni.example.com/not-ready" in world.operations("n1")[0].wait.message
+    assert "cni.example.com/not-ready" in world.operations("n1")[0].blocker.message
     world.cluster.taint("new1", "dedicated")
     world.run(1)
     assert world.phases("n1") == ["Succeeded"]

@@ -136,7 +136,7 @@ def test_a_node_that_dies_meanwhile_spends_the_budget_of_the_newer_update(world)
     for name in ("n2", "n1"):
         world.annotate(name, {PRE_ACTION: None})
     world.run(2)
-    assert (world.orders()[1:], world.operations("n2")[0].wait.reason) == (["update n1"], "BudgetSpent")
+    assert (world.orders()[1:], world.operations("n2")[0].blocker.reason) == (["update n1"], "BudgetSpent")
     world.run()
     assert world.phases("n2") == ["Succeeded"]
 

@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import dataclass
 
-from lifecycle.model.work import Claim
+from lifecycle.model.work import WorkLease
 
 LEASE_SECONDS, LONGEST_BACKOFF = 8, 8
 DELIVERY_SECONDS, SWEEP_SECONDS = 0.02, 0.25
@@ -43,7 +43,7 @@ class WorkQueue:
         if row is None or row.lease or row.due_at is None or row.due_at > self.timeline.seconds:
             return None
         row.lease, row.due_at, row.is_woken = str(next(self._leases)), None, False
-        return Claim(key, row.lease, True, row.topics, 0)
+        return WorkLease(key, row.lease, True, row.topics, 0)
 
     def holds(self, claim):
         return claim.key in self.rows and self.rows[claim.key].lease == claim.lease

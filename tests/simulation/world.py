@@ -6,7 +6,7 @@ from random import Random
 
 from lifecycle.model import names, work
 from lifecycle.model.groups import halt_key
-from lifecycle.rules.control_plane import as_peers, peers_of
+from lifecycle.rules.node.control_plane import as_peers, peers_of
 from tests.simulation.apps import App
 from tests.simulation.cluster import Cluster
 from tests.simulation.invariants import Invariants

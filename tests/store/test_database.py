@@ -13,9 +13,9 @@ from sqlalchemy.exc import DBAPIError
 from lifecycle.model.audit import Action, Actor, Transition
 from lifecycle.model.formats import UnreadableError
 from lifecycle.model.operation import Kind, Operation, Phase, Plan
-from lifecycle.model.work import Key, Next
-from lifecycle.rules.phases import new_id
-from lifecycle.store import operations, schema, seats, situation, trail, work
+from lifecycle.model.work import Key, Requeue
+from lifecycle.rules.operation.phases import new_id
+from lifecycle.store import audit_log, group_nodes, operations, reconcile_state, schema, work
 from lifecycle.store.database import OutdatedError, Store, connect
 from lifecycle.store.migrate import migrate
 
@@ -46,7 +46,7 @@ def test_the_migrations_give_the_declared_schema(engine):
     "sql", ["UPDATE transitions SET reason = 'x'", "DELETE FROM transitions", "TRUNCATE transitions"]
 )
 def test_not_even_the_owner_can_alter_history(tx, sql):
-    trail.record(tx, [Transition("Node", "n1", "uid", Action.CORDON)])
+    audit_log.record(tx, [Transition("Node", "n1", "uid", Action.CORDON)])
     with pytest.raises(DBAPIError, match="append-only"):
         tx.run(sql)
 
@@ -55,7 +55,7 @@ def test_a_burst_collapses_into_one_message_and_one_pass(tx):
     assert [len(work.wake(tx, {KEY: True})) for _ in range(3)] == [1, 0, 0]
     claim = work.claim(tx, KEY)
     assert work.claim(tx, KEY) is None
-    assert not work.finish(tx, claim, Next())
+    assert not work.finish(tx, claim, Requeue())
     assert (work.claim(tx, KEY), work.sweep(tx, 10)) == (None, [])
 
 
@@ -64,12 +64,12 @@ def test_a_change_in_mid_pass_causes_another_pass(tx):
     claim = work.claim(tx, KEY)
     assert work.wake(tx, {KEY: True}) == []
     work.renew(tx, claim)
-    assert work.finish(tx, claim, Next())
+    assert work.finish(tx, claim, Requeue())
 
 
 def test_waiting_work_is_woken_by_its_topic_alone(tx):
     work.wake(tx, {KEY: True})
-    waiting = Next(topics=frozenset({"pods:n1"}))
+    waiting = Requeue(topics=frozenset({"pods:n1"}))
     assert work.finish(tx, work.claim(tx, KEY), waiting)  # the event may have come before it was listening
     assert not work.finish(tx, work.claim(tx, KEY), waiting)
     assert work.wake_listeners(tx, ["pods:n2"]) == []
@@ -84,7 +84,7 @@ def test_a_pass_that_lost_its_lease_can_store_nothing(tx):
     successor = work.claim(tx, KEY)
     with pytest.raises(OutdatedError):
         work.fence(tx, frozen)
-    work.finish(tx, frozen, Next())
+    work.finish(tx, frozen, Requeue())
     work.fence(tx, successor)
 
 
@@ -128,10 +128,10 @@ def test_an_operation_that_cannot_be_read_stops_only_its_own_node(tx, unknown):
         "UPDATE operations SET state = state || CAST(:new AS jsonb) WHERE cluster = :cluster", new=json.dumps(unknown)
     )
     with pytest.raises(UnreadableError, match="Upgrade nodelife"):
-        situation.read_situation(tx, KEY)
-    assert situation.read_situation(tx, Key("Node", "n2", "other")).operation is None
-    (seat,), _ = seats.seats_and_crowds(tx, None)
-    assert (seat.name, seat.is_cordoned) == ("n1", True)
+        reconcile_state.read_reconcile_state(tx, KEY)
+    assert reconcile_state.read_reconcile_state(tx, Key("Node", "n2", "other")).operation is None
+    (member,), _ = group_nodes.group_nodes(tx, None)
+    assert (member.name, member.is_cordoned) == ("n1", True)
 
 
 def test_an_earlier_release_cannot_take_an_operation_back(tx):

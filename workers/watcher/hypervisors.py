@@ -15,9 +15,9 @@ from lifecycle.model import names, work
 from lifecycle.model.audit import Transition
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.objects import Object
-from lifecycle.rules.changes import Described
-from lifecycle.rules.hypervisor_changes import for_the_watcher, rows_for
-from lifecycle.store import objects, streams, trail
+from lifecycle.rules.audit.object_diff import Described
+from lifecycle.rules.hypervisor.audit import for_the_watcher, rows_for
+from lifecycle.store import audit_log, objects, streams
 from workers.service import Service
 from workers.watcher.reader import Reader
 from workers.watcher.stream import Batch, Change, Stream
@@ -48,7 +48,7 @@ class HypervisorStream(Stream):
         tx = batch.tx
         stored = objects.bodies(tx, self.name, (name for name, _ in seen))
         known: dict[str, Described | None] = {name: msgspec.convert(body, Described) for name, body in stored.items()}
-        declared = [row for one in trail.about(tx, {one.uid for _, one in seen if one}) for row in one.intent.rows]
+        declared = [row for one in audit_log.about(tx, {one.uid for _, one in seen if one}) for row in one.pending.rows]
         rows: dict[str, list[Transition]] = defaultdict(list)
         for name, after in seen:
             # A first look that finds copies follows a time with the feature off.
@@ -56,7 +56,7 @@ class HypervisorStream(Stream):
             rows[flag] += for_the_watcher(rows_for(known.get(name), after, is_first_look=batch.is_first_look), declared)
             known[name] = after
         for flag, flagged in rows.items():
-            trail.record(tx, flagged, flag=flag)
+            audit_log.record(tx, flagged, flag=flag)
         for name, last in known.items():
             objects.save(tx, self.name, name, _copy(last) if last else None)
         batch.wakes.add_all(map(kvm.key_of, known))

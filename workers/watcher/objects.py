@@ -11,8 +11,8 @@ from lifecycle.kube import lease, paths
 from lifecycle.model import names, work
 from lifecycle.model.objects import Object
 from lifecycle.rules import wakes
-from lifecycle.rules.changes import Described, rows_for
-from lifecycle.store import objects, streams, trail
+from lifecycle.rules.audit.object_diff import Described, rows_for
+from lifecycle.store import audit_log, objects, streams
 from workers.service import Service
 from workers.watcher.stream import Batch, Change, Stream
 
@@ -47,7 +47,7 @@ class ObjectStream(Stream):
             body["metadata"].get("annotations", {}).pop("kubectl.kubernetes.io/last-applied-configuration", None)
         objects.save(batch.tx, self.name, name, body)
         rows = rows_for(self.name, before, after, is_first_look=batch.is_first_look)
-        trail.record(batch.tx, rows, flag=batch.flag)
+        audit_log.record(batch.tx, rows, flag=batch.flag)
         self.wake(batch, before, msgspec.convert(body, Described) if body else None)
         return len(rows)
 

@@ -16,8 +16,8 @@ from lifecycle.kube.nodes import cluster_id
 from lifecycle.model import work
 from lifecycle.model.audit import Action, Transition, rule
 from lifecycle.model.errors import NodelifeError
-from lifecycle.model.text import stamp
-from lifecycle.store import streams, trail
+from lifecycle.model.text import format_rfc3339
+from lifecycle.store import audit_log, streams
 from lifecycle.store.database import OutdatedError
 from lifecycle.store.streams import ABSENT
 from lifecycle.store.work import wake_all_listeners
@@ -155,9 +155,15 @@ class Reader:
         if self.stream.records:
             cluster, detail = batch.tx.cluster, {"since": since.isoformat()}
             row = Transition(
-                "Stream", self.stream.name, cluster, Action.GAP, rule("watcher", why), stamp(since), detail=detail
+                "Stream",
+                self.stream.name,
+                cluster,
+                Action.GAP,
+                rule("watcher", why),
+                format_rfc3339(since),
+                detail=detail,
             )
-            trail.record(batch.tx, [row])
+            audit_log.record(batch.tx, [row])
 
     def _follow(self, position: str, horizon: int, blind_since: datetime | None) -> None:
         """Events up to `horizon` had happened before we connected."""

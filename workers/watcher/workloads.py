@@ -7,13 +7,13 @@ import msgspec
 from lifecycle.kube import paths
 from lifecycle.model import work
 from lifecycle.model.volumes import Attachment
-from lifecycle.model.workloads import Budget, Pod
+from lifecycle.model.workloads import Pod, PodDisruptionBudget
 from lifecycle.reconcile.record_pods import record_pods
 from lifecycle.rules import wakes
 from workers.watcher.stream import Batch, Change, Stream
 
 _decode_pod = msgspec.json.Decoder(Pod).decode
-_decode_budget = msgspec.json.Decoder(Budget).decode
+_decode_budget = msgspec.json.Decoder(PodDisruptionBudget).decode
 
 
 class PodStream(Stream):

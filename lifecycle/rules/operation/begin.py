@@ -12,40 +12,40 @@ from lifecycle.model.operation import Call, Kind, Operation, Phase, Plan, Slot
 from lifecycle.model.policy import Rollout
 from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.text import duration
-from lifecycle.rules import phases
+from lifecycle.rules.node.evaluate import NodeEvaluation
+from lifecycle.rules.operation import phases
 from lifecycle.rules.operation.plans import PLANS, step_of
+from lifecycle.rules.operation.providers import target_of
 from lifecycle.rules.operation.step import NodeState
 from lifecycle.rules.operation.steps.call_provider import CallProvider
 from lifecycle.rules.operation.steps.commit import committed
-from lifecycle.rules.providers import target_of
-from lifecycle.rules.standing import Standing
 
 
 def holder_actor(hold: Hold) -> Actor:
     return Actor(hold.holder, ActorKind.HOLDER, hold.reason)
 
 
-def begin_drain(standing: Standing, now: datetime) -> Operation | None:
-    node, group = standing.node, standing.group.name if standing.group else ""
-    if (hold := next((hold for hold in standing.holds if hold.asks_for_drain), None)) is None:
+def begin_drain(evaluation: NodeEvaluation, now: datetime) -> Operation | None:
+    node, group = evaluation.node, evaluation.group.name if evaluation.group else ""
+    if (hold := next((hold for hold in evaluation.holds if hold.asks_for_drain), None)) is None:
         return None
     new_id, first = phases.new_id(node.uid, Kind.DRAIN, now), PLANS[Plan.DRAIN][0].__name__
     return Operation(new_id, Kind.DRAIN, node.name, node.uid, group, holder_actor(hold), now, Plan.DRAIN, first)
 
 
-def orphaned_mark(snapshot: NodeSnapshot, standing: Standing) -> OperationMark | None:
+def orphaned_mark(snapshot: NodeSnapshot, evaluation: NodeEvaluation) -> OperationMark | None:
     """The mark of an operation that cannot be cancelled, and that this database never had."""
-    mark = standing.marks.operation
+    mark = evaluation.marks.operation
     if mark is None or snapshot.marked_operation_is_known or (snapshot.operation and snapshot.operation.id == mark.id):
         return None
-    is_terminating = mark.kind is Kind.TERMINATE and standing.node.is_terminating
-    return mark if mark.acted_at or is_terminating or not step_of(mark).can_cancel else None
+    is_terminating = mark.kind is Kind.TERMINATE and evaluation.node.is_terminating
+    return mark if mark.committed_at or is_terminating or not step_of(mark).can_cancel else None
 
 
-def adopt(snapshot: NodeSnapshot, standing: Standing, mark: OperationMark) -> Operation:
+def adopt(snapshot: NodeSnapshot, evaluation: NodeEvaluation, mark: OperationMark) -> Operation:
     """It keeps its id, so its provider sees a repeat of the same request."""
-    node, group, now = standing.node, snapshot.group_named(mark.group), snapshot.now
-    step = CallProvider if mark.acted_at and step_of(mark).can_cancel else step_of(mark)
+    node, group, now = evaluation.node, snapshot.group_named(mark.group), snapshot.now
+    step = CallProvider if mark.committed_at and step_of(mark).can_cancel else step_of(mark)
     operation = Operation(
         mark.id,
         mark.kind,
@@ -65,14 +65,16 @@ def adopt(snapshot: NodeSnapshot, standing: Standing, mark: OperationMark) -> Op
         is_control_plane=node.is_control_plane,
         termination_reason=mark.reason,
         follows_deletion=node.is_deleting,
-        causes=() if mark.kind is Kind.TERMINATE or step.node is NodeState.RETURNED else tuple(standing.causes),
+        drift_reasons=()
+        if mark.kind is Kind.TERMINATE or step.node is NodeState.RETURNED
+        else tuple(evaluation.drift_reasons),
         surged_at=mark.surged_at,
         target=target_of(node, node.boot_id) if mark.surged_at else None,
         before=mark.before,
         call=Call(mark.attempt),
-        replacement_uid=standing.marks.stand_in if mark.surged_at and step.phase is Phase.SETTLING else None,
+        replacement_uid=evaluation.marks.surge_node if mark.surged_at and step.phase is Phase.SETTLING else None,
     )
-    operation = committed(operation, standing, mark) if mark.acted_at else operation
+    operation = committed(operation, evaluation, mark) if mark.committed_at else operation
     operation = replace(
         operation, return_by=now + duration((group.spec.rollout if group else Rollout()).return_timeout)
     )

@@ -41,7 +41,7 @@ PLANS: Mapping[Plan, tuple[type[Step], ...]] = {
     Plan.REMOVE: (Preflight, *_HAND_OVER, *_DELETE, Recover),
     Plan.MACHINE_GONE: (*_DELETE, AwaitReplacement, AwaitMinReady, Recover),
     Plan.NODE_GONE: (AwaitDeletion, AwaitReplacement, AwaitMinReady, Recover),
-    Plan.TAKEN_OVER: (AwaitReturn, Uncordon, AwaitMinReady, Recover),
+    Plan.TAKEN_OVER: (AwaitReturn, PostActionHooks, Uncordon, AwaitMinReady, Recover),
     Plan.NO_PROVIDER: (PostActionHooks, AwaitDeletion, Recover),
     Plan.PUT_BACK: (PutBack,),
 }

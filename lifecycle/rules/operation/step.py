@@ -6,29 +6,29 @@ from typing import ClassVar
 
 from msgspec import Struct
 
+from lifecycle.model.effects import Effect
 from lifecycle.model.groups import Group
-from lifecycle.model.operation import Operation, Phase, Plan, Wait
+from lifecycle.model.operation import Blocker, Operation, Phase, Plan
 from lifecycle.model.policy import Rollout
 from lifecycle.model.snapshot import NodeSnapshot
-from lifecycle.model.steps import Effect
-from lifecycle.rules.standing import Standing
-from lifecycle.rules.verdicts import OWN_REQUEST, Verdict
+from lifecycle.rules.drain.status import OWN_REQUEST, DrainStatus
+from lifecycle.rules.node.evaluate import NodeEvaluation
 
 
-class Context(Struct, frozen=True):
+class StepContext(Struct, frozen=True):
     snapshot: NodeSnapshot
     operation: Operation
-    standing: Standing | None = None  # None if the Node is gone
-    verdicts: tuple[Verdict, ...] = ()  # of the drain, if the step has one
+    evaluation: NodeEvaluation | None = None  # None if the Node is gone
+    statuses: tuple[DrainStatus, ...] = ()  # of the drain, if the step has one
 
     @property
     def now(self) -> datetime:
         return self.snapshot.now
 
     @property
-    def present(self) -> Standing:
-        assert self.standing is not None, "this step needs the Node"
-        return self.standing
+    def present(self) -> NodeEvaluation:
+        assert self.evaluation is not None, "this step needs the Node"
+        return self.evaluation
 
     @property
     def group(self) -> Group | None:
@@ -39,8 +39,8 @@ class Context(Struct, frozen=True):
         return group.spec.rollout if (group := self.group) else Rollout()
 
     @property
-    def own_verdict(self) -> Verdict | None:
-        return next((verdict for verdict in self.verdicts if verdict.request.key == OWN_REQUEST), None)
+    def own_status(self) -> DrainStatus | None:
+        return next((status for status in self.statuses if status.request.key == OWN_REQUEST), None)
 
     @property
     def has_rebooted(self) -> bool:
@@ -55,7 +55,7 @@ class Done(Struct, frozen=True):
 
 class Blocked(Struct, frozen=True):
     operation: Operation
-    wait: Wait | None  # None: it rests here, as it should
+    blocker: Blocker | None  # None: it rests here, as it should
     topics: tuple[str, ...] = ()
     until: datetime | None = None
 
@@ -94,7 +94,7 @@ class End(Struct, frozen=True):
     why: str = ""
 
 
-Result = Done | Blocked | Do | Halted | Switch | Again | End
+StepAnswer = Done | Blocked | Do | Halted | Switch | Again | End
 
 
 class NodeState(Enum):
@@ -119,10 +119,10 @@ class Step:
     cordons_while_halted: ClassVar[bool] = False
 
     @classmethod
-    def run(cls, ctx: Context) -> Result:
+    def run(cls, ctx: StepContext) -> StepAnswer:
         raise NotImplementedError
 
     @classmethod
-    def retry(cls, ctx: Context) -> Result:
+    def retry(cls, ctx: StepContext) -> StepAnswer:
         """A person has cleared its halt."""
         return End(ctx.operation, Phase.FAILED, ctx.operation.halt_cause)

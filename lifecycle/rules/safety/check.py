@@ -6,10 +6,10 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from lifecycle.model.operation import Plan, Wait, Want
+from lifecycle.model.operation import Blocker, Plan, RequestedAction
 from lifecycle.model.snapshot import GroupSnapshot
-from lifecycle.model.view import Seat
-from lifecycle.rules import slots
+from lifecycle.model.view import GroupNode
+from lifecycle.rules.rollout import slots
 
 
 class Census:
@@ -17,50 +17,50 @@ class Census:
 
     def __init__(self, snapshot: GroupSnapshot) -> None:
         self.snapshot, self.now, self.group, self.fleet = snapshot, snapshot.now, snapshot.group, snapshot.fleet
-        self.seats = snapshot.seats
+        self.members = snapshot.members
 
     @cached_property
-    def everyone(self) -> list[Seat]:
-        return [*self.seats, *self.snapshot.outsiders]
+    def everyone(self) -> list[GroupNode]:
+        return [*self.members, *self.snapshot.other_nodes]
 
     @cached_property
-    def control_plane(self) -> list[Seat]:
-        return [seat for seat in self.everyone if seat.is_control_plane]
+    def control_plane(self) -> list[GroupNode]:
+        return [member for member in self.everyone if member.is_control_plane]
 
     @cached_property
     def size(self) -> int:
-        return slots.size_of(self.seats, self.snapshot.crowd_size)
+        return slots.size_of(self.members, self.snapshot.counted_size)
 
     @cached_property
     def surged(self) -> set[str]:
-        return slots.stood_in_for(self.seats)
+        return slots.surged(self.members)
 
     @cached_property
-    def rolling(self) -> list[Seat]:
-        return list(filter(slots.is_rolling, self.seats))
+    def rolling(self) -> list[GroupNode]:
+        return list(filter(slots.is_rolling, self.members))
 
 
 class Proposal(Struct, frozen=True):
     """To act on one node."""
 
     census: Census
-    seat: Seat
-    action: Want
+    member: GroupNode
+    action: RequestedAction
     plan: Plan
     adds_a_machine: bool = False  # and leaves the node in service for now
     is_admitted: bool = False  # it has had its turn, so checks about the order no longer apply
 
     @property
     def asks_for_a_turn_to_update(self) -> bool:
-        return self.action is Want.UPDATE and not self.is_admitted
+        return self.action is RequestedAction.UPDATE and not self.is_admitted
 
 
 class Veto(Struct, frozen=True):
-    wait: Wait
+    blocker: Blocker
     until: datetime | None = None  # when it may end by time alone
     is_for_all: bool = False  # no other node would fare better
     # The nodes that it is about. If set, an operation that can still put its node back does so in time.
-    waits_for: tuple[Seat, ...] | None = None
+    waits_for: tuple[GroupNode, ...] | None = None
 
 
 SafetyCheck = Callable[[Proposal], Veto | None]

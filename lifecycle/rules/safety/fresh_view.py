@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from lifecycle.model.operation import Wait
+from lifecycle.model.operation import Blocker
 from lifecycle.rules.safety.check import Proposal, Veto
 
 RECHECK = timedelta(seconds=2)
@@ -11,5 +11,5 @@ RECHECK = timedelta(seconds=2)
 def fresh_view(proposal: Proposal) -> Veto | None:
     if proposal.census.snapshot.view_is_fresh:
         return None
-    wait = Wait("ViewStale", "No watcher is following the nodes, so none is taken out of service")
-    return Veto(wait, proposal.census.now + RECHECK, is_for_all=True)
+    blocker = Blocker("ViewStale", "No watcher is following the nodes, so none is taken out of service")
+    return Veto(blocker, proposal.census.now + RECHECK, is_for_all=True)

@@ -1,30 +1,30 @@
 """All but a termination wait while so many members are unhealthy that the cause is hardly in them."""
 
-from lifecycle.model.operation import Wait, Want
-from lifecycle.model.text import some
-from lifecycle.model.view import Seat
-from lifecycle.rules import slots
-from lifecycle.rules.amounts import rounded_up
+from lifecycle.model.operation import Blocker, RequestedAction
+from lifecycle.model.text import join_truncated
+from lifecycle.model.view import GroupNode
+from lifecycle.rules.rollout import slots
+from lifecycle.rules.rollout.amounts import rounded_up
 from lifecycle.rules.safety.check import Census, Proposal, Veto
 
 
 def max_unhealthy(proposal: Proposal) -> Veto | None:
-    wait = None if proposal.action is Want.TERMINATE else too_many_unhealthy(proposal.census)
-    return Veto(wait, is_for_all=True, waits_for=_unhealthy(proposal.census)) if wait else None
+    blocker = None if proposal.action is RequestedAction.TERMINATE else too_many_unhealthy(proposal.census)
+    return Veto(blocker, is_for_all=True, waits_for=_unhealthy(proposal.census)) if blocker else None
 
 
-def _unhealthy(census: Census) -> tuple[Seat, ...]:
-    return tuple(filter(slots.is_unhealthy, census.seats))
+def _unhealthy(census: Census) -> tuple[GroupNode, ...]:
+    return tuple(filter(slots.is_unhealthy, census.members))
 
 
-def too_many_unhealthy(census: Census) -> Wait | None:
+def too_many_unhealthy(census: Census) -> Blocker | None:
     if census.group is None or not (unhealthy := _unhealthy(census)):
         return None
     if len(unhealthy) <= (limit := rounded_up(census.group.spec.health.max_unhealthy, census.size)):
         return None
-    listed = some(one.name for one in unhealthy)
+    listed = join_truncated(one.name for one in unhealthy)
     message = (
         f"{len(unhealthy)} of {census.size} members are unhealthy, more than maxUnhealthy ({limit}), so repair, rolls "
         f"and preservation drains are halted until some recover or are terminated: {listed}"
     )
-    return Wait("TooManyUnhealthy", message, True)
+    return Blocker("TooManyUnhealthy", message, True)

@@ -1,8 +1,8 @@
 """With oneZoneAtATime, an update waits until none is under way in another zone."""
 
-from lifecycle.model.operation import Wait
-from lifecycle.model.text import some
-from lifecycle.rules import slots
+from lifecycle.model.operation import Blocker
+from lifecycle.model.text import join_truncated
+from lifecycle.rules.rollout import slots
 from lifecycle.rules.safety.check import Proposal, Veto
 
 
@@ -11,5 +11,5 @@ def one_zone_at_a_time(proposal: Proposal) -> Veto | None:
     is_asked = census.group is not None and census.group.spec.rollout.one_zone_at_a_time
     if not is_asked or not proposal.asks_for_a_turn_to_update or proposal.adds_a_machine:
         return None
-    zones = {one.zone for one in census.rolling if slots.has_slot(one)} - {proposal.seat.zone}
-    return Veto(Wait("OneZoneAtATime", f"Waiting for zone {some(zones)}")) if zones else None
+    zones = {one.zone for one in census.rolling if slots.has_slot(one)} - {proposal.member.zone}
+    return Veto(Blocker("OneZoneAtATime", f"Waiting for zone {join_truncated(zones)}")) if zones else None

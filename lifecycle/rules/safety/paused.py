@@ -1,6 +1,6 @@
 """Waits until neither the group nor the Fleet is paused or aborted."""
 
-from lifecycle.model.operation import Wait
+from lifecycle.model.operation import Blocker
 from lifecycle.rules.safety.check import Proposal, Veto
 
 
@@ -13,4 +13,4 @@ def paused(proposal: Proposal) -> Veto | None:
 
 def _veto(subject: str, is_in_spec: bool, command: str) -> Veto:
     remedy = "set spec.paused to false to go on" if is_in_spec else f"`{command}` goes on"
-    return Veto(Wait("Paused", f"The {subject} is paused; {remedy}", is_deliberate=True), is_for_all=True)
+    return Veto(Blocker("Paused", f"The {subject} is paused; {remedy}", is_deliberate=True), is_for_all=True)

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from lifecycle.model.operation import Want
-from lifecycle.rules import calendar
+from lifecycle.model.operation import RequestedAction
+from lifecycle.rules.rollout import calendar
 from lifecycle.rules.safety.check import Proposal, Veto
 
 
@@ -11,7 +11,7 @@ def window(proposal: Proposal) -> Veto | None:
     group = proposal.census.group
     if (
         group
-        and proposal.action is Want.UPDATE
+        and proposal.action is RequestedAction.UPDATE
         and (closed := calendar.closed(group.spec.rollout, proposal.census.now))
     ):
         return Veto(replace(closed[0], is_deliberate=True), closed[1], is_for_all=True)

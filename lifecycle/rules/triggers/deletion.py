@@ -1,7 +1,7 @@
 """A member's Node is being deleted."""
 
 from lifecycle.model import names
-from lifecycle.model.operation import Health, Want
+from lifecycle.model.operation import Health, RequestedAction
 from lifecycle.rules.triggers.trigger import ActionRequest, Candidate
 
 
@@ -9,5 +9,5 @@ def deletion(candidate: Candidate) -> ActionRequest | None:
     if candidate.group is None or not candidate.node.is_deleting:
         return None
     return ActionRequest(
-        Want.TERMINATE, names.UNHEALTHY if candidate.member.health is Health.FAILED else names.SCALE_DOWN
+        RequestedAction.TERMINATE, names.UNHEALTHY if candidate.record.health is Health.FAILED else names.SCALE_DOWN
     )

@@ -3,8 +3,8 @@
 from lifecycle.model import names
 from lifecycle.model.groups import Group
 from lifecycle.model.objects import Node
-from lifecycle.model.operation import Health, Member, Want
-from lifecycle.model.text import moment
+from lifecycle.model.operation import Health, NodeRecord, RequestedAction
+from lifecycle.model.text import parse_rfc3339
 from lifecycle.rules.triggers.trigger import ActionRequest, Candidate
 
 _TAKE_UP = "`nodelife retry` or a new roll takes it up again"
@@ -12,20 +12,20 @@ DECLINED = f"uncordoned by hand during its update; {_TAKE_UP}"
 
 
 def drift(candidate: Candidate) -> ActionRequest | None:
-    node, member, group = candidate.node, candidate.member, candidate.group
-    if group and member.causes and group.is_rolling(candidate.fleet) and group.rolls(node.name):
-        return ActionRequest(Want.UPDATE, skip=candidate.claim or _reason_to_skip(node, member, group))
+    node, record, group = candidate.node, candidate.record, candidate.group
+    if group and record.drift_reasons and group.is_rolling(candidate.fleet) and group.rolls(node.name):
+        return ActionRequest(RequestedAction.UPDATE, skip=candidate.taken_by or _reason_to_skip(node, record, group))
     return None
 
 
-def _reason_to_skip(node: Node, member: Member, group: Group) -> str:
-    declined_at = moment(node.annotations.get(names.DECLINED_AT))
-    if member.is_preserved:
+def _reason_to_skip(node: Node, record: NodeRecord, group: Group) -> str:
+    declined_at = parse_rfc3339(node.annotations.get(names.DECLINED_AT))
+    if record.is_preserved:
         return "preserved"
     if node.is_terminating:
         return "terminating"
     if declined_at and not (group.roll and group.roll.at > declined_at):
         return f"{why}; {_TAKE_UP}" if (why := node.annotations.get(names.SKIPPED)) else DECLINED
-    if node.is_silent or member.health is Health.PENDING:
+    if node.is_silent or record.health is Health.PENDING:
         return "its kubelet is silent" if node.is_silent else "still joining"
     return ""

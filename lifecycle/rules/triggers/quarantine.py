@@ -1,10 +1,10 @@
 """A member has Failed and is preserved, so its pods must leave."""
 
-from lifecycle.model.operation import Health, Want
+from lifecycle.model.operation import Health, RequestedAction
 from lifecycle.rules.triggers.trigger import ActionRequest, Candidate
 
 
 def quarantine(candidate: Candidate) -> ActionRequest | None:
-    member = candidate.member
-    is_due = member.health is Health.FAILED and member.is_preserved and not member.quarantine_declined
-    return ActionRequest(Want.QUARANTINE) if is_due else None
+    record = candidate.record
+    is_due = record.health is Health.FAILED and record.is_preserved and not record.quarantine_declined
+    return ActionRequest(RequestedAction.QUARANTINE) if is_due else None

@@ -6,21 +6,21 @@ from msgspec import Struct
 
 from lifecycle.model.groups import Fleet, Group
 from lifecycle.model.objects import Node
-from lifecycle.model.operation import Member, Want
+from lifecycle.model.operation import NodeRecord, RequestedAction
 
 
 class Candidate(Struct, frozen=True):
     """A node that is in one group, or in none."""
 
     node: Node
-    member: Member  # with its health, its preservation and why it is out of date
+    record: NodeRecord  # with its health, its preservation and why it is out of date
     group: Group | None
     fleet: Fleet
-    claim: str  # why it is someone else's for now, if it is
+    taken_by: str  # why it is someone else's for now, if it is
 
 
 class ActionRequest(Struct, frozen=True):
-    action: Want
+    action: RequestedAction
     termination_reason: str = ""
     skip: str = ""  # why it must be passed over, if it must
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
 from lifecycle.model.errors import NodelifeError, UsageError
-from lifecycle.model.text import some
+from lifecycle.model.text import join_truncated
 from lifecycle.store.database import Store
 
 T = TypeVar("T")
@@ -46,6 +46,6 @@ def of_cluster(store: Store, wanted: str) -> Store:
     known = clusters(store)
     found = [one for one in known if one.cluster.startswith(wanted) or one.server == wanted.rstrip("/")]
     if len(found) != 1:
-        choices = some((f"{one.cluster[:8]} ({one.server})" for one in found or known), 10) or "none"
+        choices = join_truncated((f"{one.cluster[:8]} ({one.server})" for one in found or known), 10) or "none"
         raise UsageError(f"{wanted!r} does not name one recorded cluster. Choose from: {choices}")
     return Store(store.engine, found[0].cluster)

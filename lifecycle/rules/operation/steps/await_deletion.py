@@ -1,8 +1,8 @@
 """Letting the Node go."""
 
-from lifecycle.model.operation import Phase, Wait
-from lifecycle.model.text import some
-from lifecycle.rules.operation.step import Context, Done, NodeState, Result, Step
+from lifecycle.model.operation import Blocker, Phase
+from lifecycle.model.text import join_truncated
+from lifecycle.rules.operation.step import Done, NodeState, Step, StepAnswer, StepContext
 from lifecycle.rules.operation.waiting import patiently
 
 
@@ -14,7 +14,9 @@ class AwaitDeletion(Step):
     is_quiet = True
 
     @classmethod
-    def run(cls, ctx: Context) -> Result:
+    def run(cls, ctx: StepContext) -> StepAnswer:
         if (node := ctx.snapshot.node) is None:
             return Done(ctx.operation, "the Node is gone")
-        return patiently(ctx, Wait("Finalizers", f"Waiting for finalizers: {some(node.metadata.finalizers)}"))
+        return patiently(
+            ctx, Blocker("Finalizers", f"Waiting for finalizers: {join_truncated(node.metadata.finalizers)}")
+        )

@@ -1,9 +1,9 @@
 """The time that a cloud takes to stop sending traffic."""
 
 from lifecycle.model.operation import Phase
-from lifecycle.rules.operation.step import Context, Done, NodeState, Result, Step
+from lifecycle.rules.operation.providers import provider_of
+from lifecycle.rules.operation.step import Done, NodeState, Step, StepAnswer, StepContext
 from lifecycle.rules.operation.waiting import await_load_balancers
-from lifecycle.rules.providers import provider_of
 
 
 class AwaitLoadBalancers(Step):
@@ -12,7 +12,7 @@ class AwaitLoadBalancers(Step):
     phase, node = Phase.DRAINED, NodeState.DRAINED
 
     @classmethod
-    def run(cls, ctx: Context) -> Result:
+    def run(cls, ctx: StepContext) -> StepAnswer:
         operation = ctx.operation
         if ctx.present.node.is_silent or provider_of(ctx.group, operation.action) is None:
             return Done(operation)

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from lifecycle.model.operation import Phase, Slot
-from lifecycle.rules.operation.step import Blocked, Context, NodeState, Result, Step
+from lifecycle.rules.operation.step import Blocked, NodeState, Step, StepAnswer, StepContext
 
 
 class AwaitRelease(Step):
@@ -12,5 +12,5 @@ class AwaitRelease(Step):
     phase, node = Phase.DRAINED, NodeState.DRAINED
 
     @classmethod
-    def run(cls, ctx: Context) -> Result:
+    def run(cls, ctx: StepContext) -> StepAnswer:
         return Blocked(replace(ctx.operation, slot=Slot.NONE), None)

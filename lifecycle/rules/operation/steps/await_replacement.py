@@ -3,13 +3,13 @@
 from msgspec.structs import replace
 
 from lifecycle.model import work
+from lifecycle.model.effects import Fetch
 from lifecycle.model.groups import is_aborted
 from lifecycle.model.objects import Node
-from lifecycle.model.operation import Phase, Plan, Wait
-from lifecycle.model.steps import Look
+from lifecycle.model.operation import Blocker, Phase, Plan
 from lifecycle.model.text import duration
-from lifecycle.rules import node_return
-from lifecycle.rules.operation.step import Context, Do, Done, End, Halted, NodeState, Result, Step, Switch
+from lifecycle.rules.operation import node_return
+from lifecycle.rules.operation.step import Do, Done, End, Halted, NodeState, Step, StepAnswer, StepContext, Switch
 from lifecycle.rules.operation.steps.await_return import not_back, same_cause
 
 
@@ -21,16 +21,18 @@ class AwaitReplacement(Step):
     runs_while_halted = True
 
     @classmethod
-    def run(cls, ctx: Context) -> Result:
+    def run(cls, ctx: StepContext) -> StepAnswer:
         snapshot, operation = ctx.snapshot, ctx.operation
         if (group := ctx.group) is None:
             return End(operation, Phase.FAILED, "its group was deleted before a replacement joined")
-        if snapshot.newcomers is None:
-            return Do(operation, Look.NEWCOMERS)
+        if snapshot.replacement_candidates is None:
+            return Do(operation, Fetch.REPLACEMENT_CANDIDATES)
         troubles = []
-        for new in (one for one in snapshot.newcomers if one.node.is_control_plane == operation.is_control_plane):
+        for new in (
+            one for one in snapshot.replacement_candidates if one.node.is_control_plane == operation.is_control_plane
+        ):
             trouble = node_return.trouble(new.node, new.pods, group, operation.before, snapshot.daemon_sets)
-            if isinstance(trouble, Look):
+            if isinstance(trouble, Fetch):
                 return Do(operation, trouble)
             if trouble:
                 troubles.append(f"{new.node.name} waits for {trouble}")
@@ -39,19 +41,22 @@ class AwaitReplacement(Step):
             if cause := same_cause(ctx, new.node):
                 return Halted(claimed, f"its replacement {new.node.name} is out of date too: {cause}")
             return Done(claimed, f"{new.node.name} has joined")
-        wait = Wait("Replacement", "; ".join(["Waiting for a new member to be Ready", *troubles[:3]]))
+        blocker = Blocker("Replacement", "; ".join(["Waiting for a new member to be Ready", *troubles[:3]]))
         return not_back(
-            ctx, wait, work.members_of(group.name), *(work.pods_on(one.node.name) for one in snapshot.newcomers)
+            ctx,
+            blocker,
+            work.members_of(group.name),
+            *(work.pods_on(one.node.name) for one in snapshot.replacement_candidates),
         )
 
     @classmethod
-    def retry(cls, ctx: Context) -> Result:
+    def retry(cls, ctx: StepContext) -> StepAnswer:
         """A worker's replacement is given up on. The control plane's is awaited anew, unless the group is aborted."""
         operation, group = ctx.operation, ctx.group
         is_owed = operation.is_control_plane and operation.owes_a_machine and ctx.snapshot.node is None
         if is_owed and group and not is_aborted(group, ctx.snapshot.fleet):
-            if ctx.snapshot.newcomers is None:
-                return Do(operation, Look.NEWCOMERS)
+            if ctx.snapshot.replacement_candidates is None:
+                return Do(operation, Fetch.REPLACEMENT_CANDIDATES)
             if replacement_of(ctx) is None:
                 return_by = ctx.now + duration(ctx.rollout.return_timeout)
                 return Switch(replace(operation, return_by=return_by, replacement_uid=None), Plan.NODE_GONE, "retried")
@@ -65,6 +70,6 @@ class AwaitSurgeNode(AwaitReplacement):
     is_checkpoint = True
 
 
-def replacement_of(ctx: Context) -> Node | None:
-    newcomers = ctx.snapshot.newcomers or ()
-    return next((one.node for one in newcomers if one.node.uid == ctx.operation.replacement_uid), None)
+def replacement_of(ctx: StepContext) -> Node | None:
+    replacement_candidates = ctx.snapshot.replacement_candidates or ()
+    return next((one.node for one in replacement_candidates if one.node.uid == ctx.operation.replacement_uid), None)

@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from lifecycle.model import work
-from lifecycle.model.operation import Phase, Slot, Wait
-from lifecycle.model.steps import Look
-from lifecycle.rules.operation.step import Blocked, Context, Do, Done, End, NodeState, Result, Step
+from lifecycle.model.effects import Fetch
+from lifecycle.model.operation import Blocker, Phase, Slot
+from lifecycle.rules.operation.step import Blocked, Do, Done, End, NodeState, Step, StepAnswer, StepContext
 from lifecycle.rules.operation.steps.await_replacement import replacement_of
 
 
@@ -16,13 +16,13 @@ class AwaitSlot(Step):
     is_checkpoint = True
 
     @classmethod
-    def run(cls, ctx: Context) -> Result:
+    def run(cls, ctx: StepContext) -> StepAnswer:
         operation = ctx.operation
         if operation.slot is Slot.HELD:
             return Done(operation)
-        if ctx.snapshot.newcomers is None:
-            return Do(operation, Look.NEWCOMERS)
+        if ctx.snapshot.replacement_candidates is None:
+            return Do(operation, Fetch.REPLACEMENT_CANDIDATES)
         if (surge_node := replacement_of(ctx)) is None:
             return End(operation, Phase.CANCELLED, "its surge node has gone")
-        wait = Wait("Slot", f"{surge_node.name} has joined to take its place; it is removed once its turn comes")
-        return Blocked(replace(operation, slot=Slot.AWAITED), wait, (work.node(surge_node.name),))
+        blocker = Blocker("Slot", f"{surge_node.name} has joined to take its place; it is removed once its turn comes")
+        return Blocked(replace(operation, slot=Slot.AWAITED), blocker, (work.node(surge_node.name),))

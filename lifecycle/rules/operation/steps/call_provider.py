@@ -2,27 +2,27 @@
 
 from msgspec.structs import replace
 
-from lifecycle.model import steps as effects
+from lifecycle.model import effects as effects
 from lifecycle.model import work
-from lifecycle.model.operation import Call, Phase, Plan, Wait
+from lifecycle.model.operation import Blocker, Call, Phase, Plan
 from lifecycle.model.provider import Outcome, Provider, ProviderAction, ProviderRequest
 from lifecycle.model.text import duration
+from lifecycle.rules.operation.providers import provider_of
 from lifecycle.rules.operation.step import (
     Again,
     Blocked,
-    Context,
     Do,
     Done,
     End,
     Halted,
     NodeState,
-    Result,
     Step,
+    StepAnswer,
+    StepContext,
     Switch,
 )
 from lifecycle.rules.operation.steps.drain import is_emptied
 from lifecycle.rules.operation.waiting import await_safety, within_return_timeout
-from lifecycle.rules.providers import provider_of
 
 
 class CallProvider(Step):
@@ -33,7 +33,7 @@ class CallProvider(Step):
     runs_while_halted = True
 
     @classmethod
-    def run(cls, ctx: Context) -> Result:
+    def run(cls, ctx: StepContext) -> StepAnswer:
         operation, provider = ctx.operation, provider_in_use(ctx)
         if operation.plan is not Plan.UPDATE:
             return ask(ctx, ProviderAction.TERMINATE, replace_it=operation.plan is Plan.REPLACE)
@@ -46,7 +46,7 @@ class CallProvider(Step):
         return ask(ctx, ProviderAction.UPDATE, replace_it=True)
 
     @classmethod
-    def retry(cls, ctx: Context) -> Result:
+    def retry(cls, ctx: StepContext) -> StepAnswer:
         """An update begins anew, unless the provider may still hold its request."""
         operation, call, provider = ctx.operation, ctx.operation.call, provider_in_use(ctx)
         is_refused = call.outcome is Outcome.FAILED
@@ -60,12 +60,12 @@ class CallProvider(Step):
         return Again(replace(operation, call=call, provider=provider, return_by=None, drain=drain))
 
 
-def provider_in_use(ctx: Context) -> Provider | None:
+def provider_in_use(ctx: StepContext) -> Provider | None:
     """An operation that was taken up from the marks, or from format 1, has none of its own."""
     return ctx.operation.provider or provider_of(ctx.group, ctx.operation.action)
 
 
-def ask(ctx: Context, action: ProviderAction, *, replace_it: bool) -> Result:
+def ask(ctx: StepContext, action: ProviderAction, *, replace_it: bool) -> StepAnswer:
     operation, call, provider = ctx.operation, ctx.operation.call, provider_in_use(ctx)
     if call.outcome is Outcome.DONE:
         return Done(replace(operation, call=Call(call.attempt + 1)), "the provider is done")
@@ -76,22 +76,22 @@ def ask(ctx: Context, action: ProviderAction, *, replace_it: bool) -> Result:
             f"Group {operation.group} no longer has the provider that was being asked; put it back, or run "
             f"`nodelife release --force {operation.node_name}` once the machine is safe to use"
         )
-        return Blocked(operation, Wait("NoProvider", message, True), (work.POLICIES,))
-    wait = Wait("Provider", f"Waiting for the provider to {action} the machine. {call.message}".strip())
+        return Blocked(operation, Blocker("NoProvider", message, True), (work.POLICIES,))
+    blocker = Blocker("Provider", f"Waiting for the provider to {action} the machine. {call.message}".strip())
     is_due = not ctx.snapshot.has_called and (call.again_at is None or call.again_at <= ctx.now)
-    if (verdict := ctx.own_verdict) and not is_emptied(operation, verdict):  # pods that slipped in leave first
-        wait, is_due = verdict.wait, False
+    if (status := ctx.own_status) and not is_emptied(operation, status):  # pods that slipped in leave first
+        blocker, is_due = status.blocker, False
     again_at = (
         call.again_at if call.again_at and call.again_at > ctx.now else ctx.now if ctx.snapshot.has_called else None
     )
     cause = f"the provider did not finish within returnTimeout. {call.message}".strip()
-    waiting = within_return_timeout(ctx, Blocked(operation, wait, until=again_at), cause)
+    waiting = within_return_timeout(ctx, Blocked(operation, blocker, until=again_at), cause)
     if not is_due or isinstance(waiting, Halted):
         return waiting
     # A request that it has not accepted is new to it each time.
-    is_new = call.outcome is not Outcome.WORKING and ctx.standing is not None
-    if is_new and (result := await_safety(ctx)):
-        return replace(result, operation=replace(operation, return_by=None)) if isinstance(result, Blocked) else result
+    is_new = call.outcome is not Outcome.WORKING and ctx.evaluation is not None
+    if is_new and (answer := await_safety(ctx)):
+        return replace(answer, operation=replace(operation, return_by=None)) if isinstance(answer, Blocked) else answer
     timeout = duration(ctx.rollout.return_timeout)
     key = f"{operation.id}-{call.attempt}" if call.attempt else operation.id
     request = ProviderRequest(action, replace_it, operation.id, operation.group, operation.target, key, timeout)

@@ -1,7 +1,7 @@
 """Taking the node out of scheduling."""
 
 from lifecycle.model.operation import Phase
-from lifecycle.rules.operation.step import Context, Done, NodeState, Result, Step
+from lifecycle.rules.operation.step import Done, NodeState, Step, StepAnswer, StepContext
 
 
 class Cordon(Step):
@@ -11,5 +11,5 @@ class Cordon(Step):
     is_checkpoint = True
 
     @classmethod
-    def run(cls, ctx: Context) -> Result:
+    def run(cls, ctx: StepContext) -> StepAnswer:
         return Done(ctx.operation)

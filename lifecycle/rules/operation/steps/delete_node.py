@@ -4,12 +4,12 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from lifecycle.model.operation import Phase, Plan, Wait
-from lifecycle.model.steps import (
+from lifecycle.model.effects import (
     RemoveNode,
 )
-from lifecycle.model.text import duration, stamp
-from lifecycle.rules.operation.step import Blocked, Context, Do, Done, NodeState, Result, Step, Switch
+from lifecycle.model.operation import Blocker, Phase, Plan
+from lifecycle.model.text import duration, format_rfc3339
+from lifecycle.rules.operation.step import Blocked, Do, Done, NodeState, Step, StepAnswer, StepContext, Switch
 
 SILENCE_TIME = timedelta(seconds=60)  # Kubernetes takes up to 55 s to notice that a kubelet has stopped
 
@@ -21,7 +21,7 @@ class DeleteNode(Step):
     can_cancel = False
 
     @classmethod
-    def run(cls, ctx: Context) -> Result:
+    def run(cls, ctx: StepContext) -> StepAnswer:
         operation, node = ctx.operation, ctx.snapshot.node
         if node is None or ctx.snapshot.has_removed_node:
             return Done(operation)
@@ -32,7 +32,5 @@ class DeleteNode(Step):
             return Switch(
                 replace(operation, return_by=return_by), Plan.TAKEN_OVER, "a new machine has taken over the Node"
             )
-        message = (
-            f"It has booted anew; waiting until {stamp(until)} to see if a new machine runs it, or the old one did"
-        )
-        return Blocked(operation, Wait("TakeOver", message), until=until)
+        message = f"It has booted anew; waiting until {format_rfc3339(until)} to see if a new machine runs it"
+        return Blocked(operation, Blocker("TakeOver", message), until=until)

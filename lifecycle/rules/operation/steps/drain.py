@@ -4,15 +4,15 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from lifecycle.model.marks import DrainState
-from lifecycle.model.operation import Kind, Operation, Phase, Slot
-from lifecycle.model.steps import (
+from lifecycle.model.effects import (
     soonest,
 )
-from lifecycle.rules.operation.step import Again, Blocked, Context, Done, Halted, NodeState, Result, Step
+from lifecycle.model.marks import DrainState
+from lifecycle.model.operation import Kind, Operation, Phase, Slot
+from lifecycle.rules.drain.stalls import REPLACEMENT_FAILED
+from lifecycle.rules.drain.status import DrainStatus, most_pressing
+from lifecycle.rules.operation.step import Again, Blocked, Done, Halted, NodeState, Step, StepAnswer, StepContext
 from lifecycle.rules.operation.waiting import put_back
-from lifecycle.rules.stalls import REPLACEMENT_FAILED
-from lifecycle.rules.verdicts import Verdict, most_pressing
 
 
 class Drain(Step):
@@ -22,28 +22,28 @@ class Drain(Step):
     is_rechecked = True
 
     @classmethod
-    def run(cls, ctx: Context) -> Result:
-        operation, verdict = ctx.operation, ctx.own_verdict or most_pressing(ctx.verdicts)
-        if is_emptied(operation, verdict):
+    def run(cls, ctx: StepContext) -> StepAnswer:
+        operation, status = ctx.operation, ctx.own_status or most_pressing(ctx.statuses)
+        if is_emptied(operation, status):
             return Done(_timed(operation, ctx.now))
-        if operation.kind is Kind.UPDATE and verdict.is_futile:
+        if operation.kind is Kind.UPDATE and status.is_futile:
             # Pods that block are found again by each look at the node. A replacement can be judged only by trying.
-            return put_back(operation, verdict.wait.message, needs_retry=verdict.wait.reason == REPLACEMENT_FAILED)
-        if verdict.state is DrainState.TIMED_OUT and operation.kind is not Kind.DRAIN:
-            return Halted(operation, f"its drain aborted. {verdict.wait.message}")
-        if operation.kind is Kind.PRESERVE and verdict.wait.is_stuck:  # it could hold up its group until its expiry
+            return put_back(operation, status.blocker.message, needs_retry=status.blocker.reason == REPLACEMENT_FAILED)
+        if status.state is DrainState.TIMED_OUT and operation.kind is not Kind.DRAIN:
+            return Halted(operation, f"its drain aborted. {status.blocker.message}")
+        if operation.kind is Kind.PRESERVE and status.blocker.is_stuck:  # it could hold up its group until its expiry
             operation = replace(operation, slot=Slot.NONE)
-        return Blocked(operation, verdict.wait)
+        return Blocked(operation, status.blocker)
 
     @classmethod
-    def retry(cls, ctx: Context) -> Result:
+    def retry(cls, ctx: StepContext) -> StepAnswer:
         return Again(replace(ctx.operation, drain=replace(ctx.operation.drain, clocks={})))
 
 
-def is_emptied(operation: Operation, verdict: Verdict) -> bool:
+def is_emptied(operation: Operation, status: DrainStatus) -> bool:
     """Pods on a silent node may still run. Only ending its machine, or keeping it aside, can go on regardless."""
-    return verdict.state is DrainState.DRAINED or (
-        verdict.is_given_up and operation.kind in (Kind.TERMINATE, Kind.PRESERVE)
+    return status.state is DrainState.DRAINED or (
+        status.is_given_up and operation.kind in (Kind.TERMINATE, Kind.PRESERVE)
     )
 
 

@@ -2,7 +2,7 @@
 
 from lifecycle.model import names
 from lifecycle.model.operation import Phase, Plan
-from lifecycle.rules.operation.step import Context, Done, NodeState, Result, Step, Switch
+from lifecycle.rules.operation.step import Done, NodeState, Step, StepAnswer, StepContext, Switch
 from lifecycle.rules.operation.waiting import await_hooks
 
 
@@ -13,7 +13,7 @@ class PostActionHooks(Step):
     can_cancel = False
 
     @classmethod
-    def run(cls, ctx: Context) -> Result:
+    def run(cls, ctx: StepContext) -> StepAnswer:
         if ctx.snapshot.node is None and ctx.operation.plan is Plan.UPDATE:
             return Switch(ctx.operation, Plan.NODE_GONE, "the Node is gone")
         return await_hooks(ctx, names.POST_ACTION_HOOK) or Done(ctx.operation)

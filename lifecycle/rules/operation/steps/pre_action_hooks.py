@@ -2,7 +2,7 @@
 
 from lifecycle.model import names
 from lifecycle.model.operation import Phase
-from lifecycle.rules.operation.step import Context, Done, NodeState, Result, Step
+from lifecycle.rules.operation.step import Done, NodeState, Step, StepAnswer, StepContext
 from lifecycle.rules.operation.waiting import await_hooks
 
 
@@ -13,5 +13,5 @@ class PreActionHooks(Step):
     is_rechecked = True
 
     @classmethod
-    def run(cls, ctx: Context) -> Result:
+    def run(cls, ctx: StepContext) -> StepAnswer:
         return await_hooks(ctx, names.PRE_ACTION_HOOK) or Done(ctx.operation)

@@ -2,10 +2,10 @@
 
 from lifecycle.model import names
 from lifecycle.model.operation import Phase
-from lifecycle.rules import hooks
-from lifecycle.rules.operation.step import Context, Done, NodeState, Result, Step
+from lifecycle.rules.drain.status import most_pressing
+from lifecycle.rules.operation import hooks
+from lifecycle.rules.operation.step import Done, NodeState, Step, StepAnswer, StepContext
 from lifecycle.rules.operation.waiting import await_hooks
-from lifecycle.rules.verdicts import most_pressing
 
 
 class PreDrainHooks(Step):
@@ -15,7 +15,7 @@ class PreDrainHooks(Step):
     is_quiet = is_rechecked = True
 
     @classmethod
-    def run(cls, ctx: Context) -> Result:
-        verdict = ctx.own_verdict or (most_pressing(ctx.verdicts) if ctx.verdicts else None)
-        has_begun = verdict is not None and verdict.wait.reason != hooks.REASONS[names.PRE_DRAIN_HOOK]
+    def run(cls, ctx: StepContext) -> StepAnswer:
+        status = ctx.own_status or (most_pressing(ctx.statuses) if ctx.statuses else None)
+        has_begun = status is not None and status.blocker.reason != hooks.REASONS[names.PRE_DRAIN_HOOK]
         return (None if has_begun else await_hooks(ctx, names.PRE_DRAIN_HOOK)) or Done(ctx.operation)

@@ -5,13 +5,13 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from lifecycle.model.groups import Group
-from lifecycle.model.operation import Kind, Phase, Want
+from lifecycle.model.operation import Kind, Phase, RequestedAction
 from lifecycle.model.policy import Start
 from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.termination import read_termination
-from lifecycle.rules.operation.step import Context, Done, End, Halted, NodeState, Result, Step
+from lifecycle.rules.node.evaluate import NodeEvaluation
+from lifecycle.rules.operation.step import Done, End, Halted, NodeState, Step, StepAnswer, StepContext
 from lifecycle.rules.operation.waiting import await_safety
-from lifecycle.rules.standing import Standing
 
 REBOOT_LOOP_TIME = timedelta(hours=1)
 WATCHER_LAG = timedelta(seconds=2)  # or its group, which has yet to see the cause, would only start it again
@@ -23,17 +23,21 @@ class Preflight(Step):
     phase, node = Phase.STARTING, NodeState.UNTOUCHED
 
     @classmethod
-    def run(cls, ctx: Context) -> Result:
-        operation, standing = ctx.operation, ctx.present
-        if standing.member.termination_reason != operation.termination_reason:
+    def run(cls, ctx: StepContext) -> StepAnswer:
+        operation, evaluation = ctx.operation, ctx.present
+        if evaluation.record.termination_reason != operation.termination_reason:
             return End(operation, Phase.CANCELLED, "the request has changed")
-        if result := await_safety(ctx, max_age=timedelta(), give_way_after=WATCHER_LAG):
-            return result
-        if operation.action is Want.UPDATE and ctx.group and (cause := _reboot_loop(ctx.snapshot, standing, ctx.group)):
+        if answer := await_safety(ctx, max_age=timedelta(), give_way_after=WATCHER_LAG):
+            return answer
+        if (
+            operation.action is RequestedAction.UPDATE
+            and ctx.group
+            and (cause := _reboot_loop(ctx.snapshot, evaluation, ctx.group))
+        ):
             return Halted(operation, cause)
-        causes = () if operation.kind is Kind.TERMINATE else tuple(standing.causes)
-        follows_deletion = standing.node.is_deleting and read_termination(standing.node) is None
-        return Done(replace(operation, causes=causes, follows_deletion=follows_deletion))
+        drift_reasons = () if operation.kind is Kind.TERMINATE else tuple(evaluation.drift_reasons)
+        follows_deletion = evaluation.node.is_deleting and read_termination(evaluation.node) is None
+        return Done(replace(operation, drift_reasons=drift_reasons, follows_deletion=follows_deletion))
 
 
 class SecondPreflight(Preflight):
@@ -42,7 +46,7 @@ class SecondPreflight(Preflight):
     node = NodeState.MARKED
 
 
-def _reboot_loop(snapshot: NodeSnapshot, standing: Standing, group: Group) -> str:
+def _reboot_loop(snapshot: NodeSnapshot, evaluation: NodeEvaluation, group: Group) -> str:
     """Why updating the node again would be a reboot loop, if it would."""
     previous = snapshot.previous_update
     if previous is None or previous.phase is not Phase.SUCCEEDED:
@@ -51,5 +55,5 @@ def _reboot_loop(snapshot: NodeSnapshot, standing: Standing, group: Group) -> st
         when, is_too_soon = "within an hour of its update", snapshot.now - previous.finished_at < REBOOT_LOOP_TIME
     else:
         when, is_too_soon = "after this roll updated it", group.roll is not None and group.roll.at < previous.started_at
-    same = (line for key, line in standing.causes.items() if key in previous.causes and is_too_soon)
+    same = (line for key, line in evaluation.drift_reasons.items() if key in previous.drift_reasons and is_too_soon)
     return next((f"out of date again {when}: {line}" for line in same), "")

@@ -6,13 +6,13 @@ from msgspec.structs import replace
 
 from lifecycle.model import work
 from lifecycle.model.controllers import Workload
-from lifecycle.model.operation import Operation, Phase, Wait
+from lifecycle.model.effects import FetchWorkloads, soonest
+from lifecycle.model.operation import Blocker, Operation, Phase
 from lifecycle.model.policy import DrainPolicy
-from lifecycle.model.steps import LookAtWorkloads, soonest
-from lifecycle.model.text import duration, some
-from lifecycle.rules.operation.step import Blocked, Context, Do, Done, End, Halted, NodeState, Result, Step
+from lifecycle.model.text import duration, join_truncated
+from lifecycle.rules.drain.shortage import shortage_of
+from lifecycle.rules.operation.step import Blocked, Do, Done, End, Halted, NodeState, Step, StepAnswer, StepContext
 from lifecycle.rules.operation.steps.await_replacement import AwaitReplacement
-from lifecycle.rules.shortage import shortage_of
 
 
 class Recover(Step):
@@ -23,10 +23,10 @@ class Recover(Step):
     is_quiet = runs_while_halted = True
 
     @classmethod
-    def run(cls, ctx: Context) -> Result:
+    def run(cls, ctx: StepContext) -> StepAnswer:
         operation, workloads, before = ctx.operation, ctx.snapshot.workloads, ctx.operation.drain.ready_before
         if unread := before.keys() - workloads.keys():
-            return Do(operation, LookAtWorkloads(frozenset(unread)))
+            return Do(operation, FetchWorkloads(frozenset(unread)))
         # The list may be older than our last eviction.
         read = ((name, workloads[name]) for name in before)
         found = ((name, replace(one, serving=one.serving - operation.drain.evicted)) for name, one in read if one)
@@ -34,12 +34,12 @@ class Recover(Step):
             return Done(operation)
         # What another drain does to a workload that has recovered is not ours to wait for.
         memory = replace(operation.drain, ready_before={name: before[name] for name in short})
-        if operation.wait is None:  # a pod that can run only on this node has had no chance to start so far
+        if operation.blocker is None:  # a pod that can run only on this node has had no chance to start so far
             memory = replace(memory, awaited_since={})
         return _await(ctx, replace(operation, drain=memory), short)
 
     @classmethod
-    def retry(cls, ctx: Context) -> Result:
+    def retry(cls, ctx: StepContext) -> StepAnswer:
         return AwaitReplacement.retry(ctx)
 
 
@@ -49,12 +49,12 @@ class PutBack(Recover):
     can_cancel, is_quiet = True, False
 
     @classmethod
-    def run(cls, ctx: Context) -> Result:
-        result = super().run(ctx)
-        return End(result.operation, Phase.CANCELLED) if isinstance(result, Done) else result
+    def run(cls, ctx: StepContext) -> StepAnswer:
+        answer = super().run(ctx)
+        return End(answer.operation, Phase.CANCELLED) if isinstance(answer, Done) else answer
 
 
-def _await(ctx: Context, operation: Operation, short: dict[str, Workload]) -> Result:
+def _await(ctx: StepContext, operation: Operation, short: dict[str, Workload]) -> StepAnswer:
     now, memory, group = ctx.now, operation.drain, ctx.group
     timeout = duration(group.spec.replacement_timeout if group else DrainPolicy().replacement_timeout)
     # For pods that keep being made anew, and so never use up their own time.
@@ -66,7 +66,7 @@ def _await(ctx: Context, operation: Operation, short: dict[str, Workload]) -> Re
         topics |= {work.workload(name), *(work.workload(pod.workload) for pod in workload.pods)}
         cause = shortage.message
         if busy := [one.node for one in workload.disruptors if one.phase is not Phase.RECOVERING]:
-            cause += f", during the work on {some(busy)}"
+            cause += f", during the work on {join_truncated(busy)}"
         else:
             since |= shortage.awaited_since
             times += [shortage.again_at, overdue_at]
@@ -79,4 +79,4 @@ def _await(ctx: Context, operation: Operation, short: dict[str, Workload]) -> Re
         return Halted(operation, f"workloads did not recover. {message}")
     waiting = replace(operation, drain=replace(memory, awaited_since=since))
     until = soonest(*(at for at in times if at and at > now))
-    return Blocked(waiting, Wait("Recovery", f"Waiting for workloads to recover: {message}"), tuple(topics), until)
+    return Blocked(waiting, Blocker("Recovery", f"Waiting for workloads to recover: {message}"), tuple(topics), until)

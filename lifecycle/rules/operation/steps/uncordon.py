@@ -1,7 +1,7 @@
 """Opening the node to pods again."""
 
 from lifecycle.model.operation import Phase
-from lifecycle.rules.operation.step import Context, Done, NodeState, Result, Step
+from lifecycle.rules.operation.step import Done, NodeState, Step, StepAnswer, StepContext
 
 
 class Uncordon(Step):
@@ -12,5 +12,5 @@ class Uncordon(Step):
     is_checkpoint = True
 
     @classmethod
-    def run(cls, ctx: Context) -> Result:
+    def run(cls, ctx: StepContext) -> StepAnswer:
         return Done(ctx.operation)

@@ -1,0 +1,46 @@
+"""Whether a write whose answer was lost has happened."""
+
+from collections.abc import Mapping
+from enum import Enum, auto
+from typing import Any
+
+import msgspec
+
+from lifecycle.model.audit import PendingWrite
+from lifecycle.model.objects import Node
+from lifecycle.rules.audit import node_diff
+
+
+class Finding(Enum):
+    HAPPENED = auto()
+    NOT_HAPPENED = auto()
+    UNCONFIRMED = auto()
+
+
+def finding_for(pending: PendingWrite, body: Mapping[str, Any] | None) -> Finding:
+    """`body` is the object that now has the write's path, if there is one."""
+    if body is not None and pending.uid and body["metadata"]["uid"] != pending.uid:
+        body = None
+    if not pending.path:
+        return Finding.UNCONFIRMED
+    if pending.removes:  # someone else may have removed it
+        return Finding.UNCONFIRMED if body is None or "deletionTimestamp" in body["metadata"] else Finding.NOT_HAPPENED
+    if body is None:  # without a UID, the write was to create it
+        return Finding.UNCONFIRMED if pending.uid else Finding.NOT_HAPPENED
+    if pending.facts is not None:
+        node = msgspec.json.decode(msgspec.json.encode(body), type=Node)
+        is_shown = node.version > pending.base_version and node_diff.shows(
+            node_diff.audited_fields_of(node), pending.facts
+        )
+    else:
+        is_shown = contains(body, pending.shows)
+    return Finding.HAPPENED if is_shown else Finding.NOT_HAPPENED
+
+
+def contains(found: Any, wanted: Any) -> bool:
+    """As after a merge patch of `wanted`. The server may have added defaults, also inside lists."""
+    if isinstance(wanted, list):
+        return isinstance(found, list) and len(found) == len(wanted) and all(map(contains, found, wanted))
+    if not isinstance(wanted, Mapping):
+        return bool(found == wanted)
+    return all(contains(found.get(key) if isinstance(found, Mapping) else None, one) for key, one in wanted.items())

@@ -1,0 +1,146 @@
+"""A node as a flat map of facts, and the audit rows for a change between two such maps.
+
+Workers describe their own writes with this, and the watcher everyone else's, so both speak alike.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from lifecycle.model import names, work
+from lifecycle.model.audit import Action, Actor, ActorKind, Transition, field_manager
+from lifecycle.model.holds import HOLD_PREFIXES, read_hold, read_holds
+from lifecycle.model.marks import DrainState, read_progress
+from lifecycle.model.objects import Node
+from lifecycle.model.view import AuditedFields, NodeView, Place
+
+_RECORDED_ANNOTATIONS = (names.NEEDS_UPDATE, names.PRESERVE, names.AUTOSCALER_SHIELD)
+_REPORTS = (names.PROGRESS, names.WAITING, names.SKIPPED)  # what they say has rows of its own
+_VERSION_FIELDS = {"kubelet": "kubeletVersion", "kernel": "kernelVersion", "os": "osImage"}
+MARKS_FIELD = f"annotation/{names.MARKS}"
+SAFETY_FIELDS = ("deleting", "version/kubelet", f"annotation/{names.CONTROL_PLANE_PEERS}")
+
+
+def is_ours(key: str) -> bool:
+    domain = key.partition("/")[0]
+    return domain == names.GROUP or domain.endswith(f".{names.GROUP}")
+
+
+def audited_fields_of(node: Node) -> dict[str, str]:
+    info = node.status.node_info
+    maybe = {
+        "cordon": "cordoned" if node.spec.unschedulable else "",
+        "deleting": "deleting" if node.is_deleting else "",
+        f"finalizer/{names.FINALIZER}": "set" if names.FINALIZER in node.metadata.finalizers else "",
+        "boot": info.boot_id,
+        "version/kubelet": info.kubelet_version,
+        "version/kernel": info.kernel_version,
+        "version/os": info.os_image,
+    }
+    facts = {key: value for key, value in maybe.items() if value}
+    facts |= {f"taint/{taint.key}:{taint.effect}": taint.value for taint in node.spec.taints}
+    facts |= {f"condition/{condition.type}": condition.status for condition in node.status.conditions}
+    if names.LOAD_BALANCER_EXCLUSION in node.labels:
+        facts[f"label/{names.LOAD_BALANCER_EXCLUSION}"] = node.labels[names.LOAD_BALANCER_EXCLUSION]
+    for key, value in node.annotations.items():
+        if (is_ours(key) or key in _RECORDED_ANNOTATIONS) and key not in _REPORTS:
+            facts[f"annotation/{key}"] = value
+    # Postgres cannot store NUL, and what is stored must compare equal to what is seen.
+    return {key.replace("\0", "\ufffd"): value.replace("\0", "\ufffd") for key, value in facts.items()}
+
+
+def view_of(node: Node) -> NodeView:
+    return NodeView(
+        node.uid,
+        node.name,
+        node.created_at,
+        node.labels,
+        node.is_ready,
+        node.spec.unschedulable,
+        audited_fields_of(node),
+        _places(node),
+    )
+
+
+def _places(node: Node) -> dict[str, Place]:
+    places = {}
+    for hold in read_holds(node.annotations):
+        if hold.options and (batch := hold.options.batch):
+            progress = read_progress(node).get(hold.key)
+            state = progress.state if progress and progress.digest == hold.digest else DrainState.WAITING
+            is_running = state in (DrainState.EVACUATING, DrainState.DRAINING)
+            places[batch.id] = Place(batch.position, is_running, not state.is_under_way)
+    return places
+
+
+def asks_anything(facts: AuditedFields) -> bool:
+    """Whether a node carries a request to us or a mark of ours."""
+    return any(key.startswith(("annotation/", "finalizer/")) and is_ours(key.partition("/")[2]) for key in facts)
+
+
+def difference(before: AuditedFields, after: AuditedFields) -> dict[str, str | None]:
+    return {key: after.get(key) for key in sorted({*before, *after}) if before.get(key) != after.get(key)}
+
+
+def applied(facts: AuditedFields, changes: Mapping[str, str | None]) -> dict[str, str]:
+    return {key: value for key, value in {**facts, **changes}.items() if value is not None}
+
+
+def shows(facts: AuditedFields, changes: Mapping[str, str | None]) -> bool:
+    """Whether a write of ours happened. Only we write the marks, so they prove it even if the rest was undone."""
+    proof = {MARKS_FIELD: changes[MARKS_FIELD]} if MARKS_FIELD in changes else changes
+    return all(facts.get(key) == value for key, value in proof.items())
+
+
+def describe(before: AuditedFields, node: Node, actor: Actor | None = None) -> list[Transition]:
+    """A row for each fact that changed. Without an actor, each names whoever the Node itself points to."""
+    changes = difference(before, audited_fields_of(node))
+    return [_row(node, key, before.get(key), now, actor) for key, now in changes.items() if key != MARKS_FIELD]
+
+
+def _row(node: Node, key: str, was: str | None, now: str | None, actor: Actor | None) -> Transition:
+    kind, _, subject = key.partition("/")
+    detail: dict[str, Any] = {"key": subject} if subject else {}
+    reason = ""
+    field: tuple[str, ...] = ()
+    match kind:
+        case "cordon":
+            action, field = Action.CORDON if now else Action.UNCORDON, ("f:spec", "f:unschedulable")
+            was, now = was or "schedulable", now or "schedulable"
+        case "taint":
+            action, field = Action.UNTAINT if now is None else Action.TAINT, ("f:spec", "f:taints")
+            detail = {"taint": subject}
+        case "condition":
+            action, field = Action.CONDITION, ("f:status", "f:conditions", f'k:{{"type":"{subject}"}}', "f:status")
+            condition = node.status.condition(subject)
+            reason = condition.reason if condition else ""
+            detail = {"type": subject, "message": condition.message if condition else ""}
+        case "boot":
+            action, field = Action.REBOOT, ("f:status", "f:nodeInfo", "f:bootID")
+        case "version":
+            action, field = Action.VERSION, ("f:status", "f:nodeInfo", f"f:{_VERSION_FIELDS[subject]}")
+            detail = {"component": subject}
+        case "annotation" if subject.startswith(HOLD_PREFIXES):
+            hold = read_hold(subject, (was if now is None else now) or "")
+            action = Action.RELEASE if now is None else Action.HOLD
+            detail = {"key": subject, "holder": hold.holder}
+            if now is not None:  # who removed a hold leaves no trace
+                actor = Actor(hold.holder, ActorKind.HOLDER, hold.reason)
+                detail["field_managers"] = node.metadata.managers_of("f:metadata", "f:annotations", f"f:{subject}")
+        case "annotation" | "label":
+            action, field = Action(kind), ("f:metadata", f"f:{kind}s", f"f:{subject}")
+        case _:
+            action = Action(kind)
+    if actor is None:
+        actor = field_manager(node.metadata.managers_of(*field) if field else [], reason)
+    elif reason:
+        actor = Actor(actor.name, actor.kind, reason)
+    return Transition(work.NODE, node.name, node.uid, action, actor, was, now, detail=detail)
+
+
+def arrival(node: Node, action: Action) -> Transition:
+    state = "Ready" if node.is_ready else "NotReady"
+    return Transition(work.NODE, node.name, node.uid, action, to_state=state, detail={"facts": audited_fields_of(node)})
+
+
+def departure(name: str, uid: str, actor: Actor | None = None) -> Transition:
+    return Transition(work.NODE, name, uid, Action.DELETE, actor or Actor(), to_state="Deleted", dedupe=f"delete:{uid}")

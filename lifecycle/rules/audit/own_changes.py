@@ -1,0 +1,60 @@
+"""The audit rows for what a node's own pass concludes and writes, and on whose behalf."""
+
+from msgspec.structs import replace
+
+from lifecycle.model import work
+from lifecycle.model.audit import Action, Actor, ActorKind, Transition, rule
+from lifecycle.model.marks import Owned, read_marks
+from lifecycle.model.objects import Node
+from lifecycle.model.operation import Operation
+from lifecycle.model.snapshot import NodeSnapshot
+from lifecycle.model.text import join_truncated
+from lifecycle.rules.audit import node_diff
+from lifecycle.rules.health import checks
+from lifecycle.rules.node.evaluate import NodeEvaluation
+from lifecycle.rules.operation.begin import holder_actor
+
+
+def record_rows(snapshot: NodeSnapshot, evaluation: NodeEvaluation) -> list[Transition]:
+    node, before, after, group = evaluation.node, snapshot.record, evaluation.record, evaluation.group
+
+    def row(action: Action, actor: Actor, was: str | None = None, now: str | None = None) -> Transition:
+        return Transition(work.NODE, node.name, node.uid, action, actor, was, now, group.name if group else None)
+
+    new_problems = [problem for problem in after.problems if problem not in before.problems]
+    if after.provider_problem and after.provider_problem != before.provider_problem:
+        new_problems.append(after.provider_problem)
+    rows = [row(Action.PROBLEM, rule("input", problem)) for problem in new_problems]
+    if after.skip and not before.skip and after.action:
+        rows.append(row(Action.SKIP, rule(after.action, after.skip), now="Skipped"))
+    if group and after.health and after.health is not before.health:
+        why = join_truncated(checks.failing_conditions(node, group.spec.health), 10)
+        rows.append(row(Action.HEALTH, rule("health", why), before.health, after.health))
+    return rows
+
+
+def write_rows(evaluation: NodeEvaluation, operation: Operation | None, desired: Node) -> list[Transition]:
+    node, marks, group = evaluation.node, evaluation.marks, evaluation.group
+    actor = actor_of(evaluation, operation)
+    rows = node_diff.describe(node_diff.audited_fields_of(node), desired, actor)
+    if marks.cordoned and not read_marks(desired).cordoned and desired.spec.unschedulable:
+        why = "someone else has cordoned it since" if Owned.CORDON in marks.owned else "the cordon is someone else's"
+        kept = replace(actor, reason=why)
+        rows.append(Transition(work.NODE, node.name, node.uid, Action.KEEP_CORDON, kept, "cordoned", "cordoned"))
+    operation_id = operation.id if operation else marks.operation.id if marks.operation else None
+    return [replace(row, operation_id=operation_id, node_group=group.name if group else None) for row in rows]
+
+
+def actor_of(evaluation: NodeEvaluation, operation: Operation | None) -> Actor:
+    marks = evaluation.marks
+    if operation:
+        return operation.actor
+    if evaluation.was_uncordoned:
+        return rule("people-win", "cancelled by a manual uncordon")
+    if evaluation.holds:
+        return holder_actor(evaluation.holds[0])
+    if marks.holds:
+        return Actor(", ".join(sorted({key.partition("/")[2] for key in marks.holds})), ActorKind.HOLDER, "released")
+    if marks.operation:
+        return rule(marks.operation.kind, "the operation has ended")
+    return rule("preservation" if marks.quarantined or evaluation.preservation.until else "group")

@@ -1,0 +1,1 @@
+"""Which pods leave a node, and when. The drain itself and `nodelife plan` both ask here."""

@@ -1,0 +1,150 @@
+"""Everything that we want on a node, gathered from its holds, its operation and its group."""
+
+from datetime import datetime, timedelta
+
+from lifecycle.model import names
+from lifecycle.model.groups import is_aborted
+from lifecycle.model.marks import Marks, OperationMark, Owned
+from lifecycle.model.operation import Health, Kind, Operation, Phase, Plan, RequestedAction
+from lifecycle.model.snapshot import NodeSnapshot
+from lifecycle.rules.node.control_plane import as_peers, expected_peers
+from lifecycle.rules.node.evaluate import NodeEvaluation
+from lifecycle.rules.node.ownership import DesiredNodeState
+from lifecycle.rules.operation.hooks import hooks_to_stamp
+from lifecycle.rules.operation.plans import last_checkpoint, node_state, step_of, takes_out_of_service
+from lifecycle.rules.operation.step import NodeState
+from lifecycle.rules.operation.steps.uncordon import Uncordon
+from lifecycle.rules.rollout import drift
+
+BRIEF_WAIT = timedelta(seconds=3)
+LONGEST_MESSAGE = 2000
+_SAID_ELSEWHERE = (Phase.PRE_DRAIN, Phase.DRAINING, Phase.HALTED)  # in the conditions, or on the group
+
+
+def publish_blocker_at(operation: Operation | None) -> datetime | None:
+    """A wait goes on the node, unless it is over in a moment."""
+    if operation is None or operation.waiting_since is None or operation.phase in _SAID_ELSEWHERE:
+        return None
+    is_lasting = operation.blocker is not None and operation.blocker.is_standstill
+    return operation.waiting_since + (timedelta() if is_lasting else BRIEF_WAIT)
+
+
+def published_blocker(operation: Operation | None, now: datetime) -> str | None:
+    at = publish_blocker_at(operation)
+    return operation.blocker.message[:LONGEST_MESSAGE] if operation and operation.blocker and at and at <= now else None
+
+
+def desired_state_for(
+    snapshot: NodeSnapshot, evaluation: NodeEvaluation, operation: Operation | None
+) -> DesiredNodeState:
+    record, group, state = evaluation.record, evaluation.group, node_state(operation)
+    operation = None if state is NodeState.UNTOUCHED else operation
+    is_out = takes_out_of_service(operation)
+    is_updated = operation is not None and state is NodeState.RETURNED and operation.committed_at
+    is_quarantined = _is_quarantined(evaluation, operation)
+    things = set()
+    if is_out or evaluation.holds or is_quarantined or _stays_out_for_termination(snapshot, evaluation):
+        things |= {Owned.CORDON, Owned.SHIELD}
+    if (is_out or any(hold.asks_for_drain for hold in evaluation.holds)) and _is_vacated(evaluation, operation):
+        things.add(Owned.EXCLUSION)
+    if evaluation.preservation.until:
+        things.add(Owned.SHIELD)
+    surge_node = operation.replacement_uid if operation and operation.plan is Plan.SURGE_REPLACE else None
+    return DesiredNodeState(
+        frozenset(things),
+        taint=record.action is RequestedAction.UPDATE and not is_updated,
+        finalizer=group is not None and group.spec.drain_on_delete and state is not NodeState.DELETED,
+        hooks=_hooks(evaluation, operation),
+        annotations=_annotations(snapshot, evaluation, operation),
+        marks=Marks(
+            holds={hold.key: hold.digest for hold in evaluation.holds},
+            operation=_mark(evaluation, operation) if operation else None,
+            quarantined=is_quarantined,
+            surge_node=(surge_node or evaluation.marks.surge_node) if record.groups else "",
+        ),
+    )
+
+
+def _is_vacated(evaluation: NodeEvaluation, operation: Operation | None) -> bool:
+    """Whether no pod here must still serve. A node that is out of the load balancers stays out while it is Drained."""
+    if operation and (operation.leaves_load_balancers or evaluation.is_committed(operation)):
+        return True
+    return Owned.EXCLUSION in evaluation.marks.owned and evaluation.node.status.status_of(names.DRAINED) == "True"
+
+
+def _stays_out_for_termination(snapshot: NodeSnapshot, evaluation: NodeEvaluation) -> bool:
+    """A node that an update took out is not opened to pods while it waits to be terminated."""
+    marks, record = evaluation.marks, evaluation.record
+    if evaluation.node.is_control_plane:  # its turn may never come, and its cordon would hold up the others' repair
+        return False
+    is_an_operations_cordon = marks.cordoned and not (marks.holds or marks.quarantined or evaluation.was_uncordoned)
+    is_due = record.action is RequestedAction.TERMINATE and not record.skip
+    return is_an_operations_cordon and is_due and not is_aborted(evaluation.group, snapshot.fleet)
+
+
+def _is_quarantined(evaluation: NodeEvaluation, operation: Operation | None) -> bool:
+    record = evaluation.record
+    was = evaluation.marks.quarantined or (operation is not None and operation.kind is Kind.PRESERVE)
+    is_unevaluated = record.health is None and bool(record.groups) and not evaluation.node.is_ready
+    return was and (record.health is Health.FAILED or is_unevaluated) and not record.quarantine_declined
+
+
+def _hooks(evaluation: NodeEvaluation, operation: Operation | None) -> tuple[str, ...] | None:
+    """They are stamped once, with the operation's cordon."""
+    if operation is None or evaluation.group is None or node_state(operation) is NodeState.MARKED:
+        return None if operation and evaluation.mark_of(operation) else ()
+    has_cordoned = (mark := evaluation.mark_of(operation)) is not None and step_of(mark).node is not NodeState.MARKED
+    return None if has_cordoned else hooks_to_stamp(evaluation.group.spec.hooks, operation.kind)
+
+
+def _mark(evaluation: NodeEvaluation, operation: Operation) -> OperationMark:
+    earlier = evaluation.mark_of(operation)
+    if (
+        earlier and earlier.committed_at and not operation.committed_at
+    ):  # the commit point, which the step has yet to see
+        return earlier
+    checkpoint = last_checkpoint(operation)
+    if checkpoint is None and earlier:
+        return earlier
+    return OperationMark(
+        operation.id,
+        operation.kind,
+        operation.plan,
+        (checkpoint or step_of(operation)).__name__,
+        operation.action,
+        operation.group,
+        operation.rollout_id,
+        operation.termination_reason,
+        operation.call.attempt,
+        operation.surged_at,
+        operation.committed_at,
+        operation.target.boot_id if operation.target and operation.committed_at else "",
+        operation.before,
+    )
+
+
+def _annotations(
+    snapshot: NodeSnapshot, evaluation: NodeEvaluation, operation: Operation | None
+) -> dict[str, str | None]:
+    changes = dict(evaluation.preservation.annotations) | dict.fromkeys(hold.key for hold in evaluation.cancelled_holds)
+    earlier = evaluation.marks.operation
+    if evaluation.was_uncordoned and earlier and earlier.kind is Kind.UPDATE and earlier.committed_at is None:
+        changes |= {names.DECLINED_AT: snapshot.now.isoformat(), names.SKIPPED: None}
+    elif operation and operation.skip_cause and evaluation.marks.cordoned and not evaluation.holds:
+        why = " ".join(operation.skip_cause.partition("\n")[2].replace("* ", "").split())[:LONGEST_MESSAGE]
+        changes |= {names.DECLINED_AT: snapshot.now.isoformat(), names.SKIPPED: f"put back: {why}"}
+    elif takes_out_of_service(operation) or not (evaluation.drift_reasons or operation):
+        changes |= {names.DECLINED_AT: None, names.SKIPPED: None}
+    elif names.DECLINED_AT not in evaluation.node.annotations:
+        changes[names.SKIPPED] = None
+    skip = f"skipped: {evaluation.record.skip}"[:LONGEST_MESSAGE] if evaluation.record.skip else None
+    changes[names.WAITING] = published_blocker(operation, snapshot.now) if operation else skip
+    if operation and step_of(operation) is Uncordon:
+        changes |= drift.annotations_after_update(evaluation.node, operation)
+        if operation.kind is Kind.TERMINATE:  # a new machine has taken over the Node, and the request was for the old
+            changes[names.TERMINATE] = None
+    peers = expected_peers(evaluation.node, snapshot.control_plane) if snapshot.control_plane else set()
+    changes[names.CONTROL_PLANE_PEERS] = as_peers(peers)
+    if not evaluation.record.groups and evaluation.node.annotations.get(names.PRESERVE) == "auto-preserved":
+        changes[names.PRESERVE] = None
+    return changes

@@ -1,0 +1,32 @@
+"""What a group's provider can be asked for, and what to remember of its answer."""
+
+from datetime import datetime, timedelta
+
+from lifecycle.model.groups import Group
+from lifecycle.model.objects import Node
+from lifecycle.model.operation import Call, RequestedAction
+from lifecycle.model.provider import Answer, Outcome, Provider, Target
+
+LONGEST_POLL, LONGEST_BACKOFF = 10, 30
+_MACHINE_ANNOTATIONS = "cluster.x-k8s.io/"
+
+
+def provider_of(group: Group | None, action: RequestedAction | None) -> Provider | None:
+    """The provider that would be called for this, if there is one that can do it."""
+    provider = group.provider if group else None
+    if provider is None or action in (None, RequestedAction.QUARANTINE):
+        return None
+    return provider if action is RequestedAction.UPDATE or provider.capabilities.can_terminate else None
+
+
+def target_of(node: Node, boot_id: str) -> Target:
+    annotations = {key: value for key, value in node.annotations.items() if key.startswith(_MACHINE_ANNOTATIONS)}
+    return Target(node.name, node.uid, node.spec.provider_id, boot_id, node.labels, annotations)
+
+
+def answered(call: Call, answer: Answer, now: datetime, jitter: float) -> Call:
+    """`jitter` is between 0 and 1."""
+    longest = LONGEST_POLL if answer.outcome is Outcome.WORKING else LONGEST_BACKOFF
+    again_at = now + timedelta(seconds=min(2 ** min(call.count, 10), longest) * (0.5 + jitter / 2))
+    outcome = Outcome.WORKING if (call.outcome, answer.outcome) == (Outcome.WORKING, Outcome.RETRY) else answer.outcome
+    return Call(call.attempt, call.count + 1, outcome, answer.message[:500], again_at, answer.machine_is_gone)

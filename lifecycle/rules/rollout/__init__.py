@@ -1,0 +1,1 @@
+"""The decision for one group: who gets a slot, in what order, and what its status says."""

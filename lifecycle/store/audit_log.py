@@ -1,0 +1,110 @@
+"""Adding to the audit trail, directly or by way of pending writes, which the table `intents` holds."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from uuid import uuid4
+
+from msgspec.structs import replace
+
+from lifecycle.model.audit import Action, PendingWrite, StoredWrite, Transition
+from lifecycle.model.formats import UnreadableError
+from lifecycle.store.database import Tx, to_json
+from lifecycle.store.formats import opened
+
+
+def _insertion(condition: str) -> str:
+    return f"""
+        INSERT INTO transitions (cluster, kind, name, uid, node_group, operation_id, action, from_state, to_state,
+                                 actor, actor_kind, reason, detail, dedupe, rollout_id)
+        SELECT :cluster, r->>'kind', r->>'name', r->>'uid', r->>'node_group', CAST(r->>'operation_id' AS uuid),
+               r->>'action', r->>'from_state', r->>'to_state',
+               coalesce(r->'actor'->>'name', 'unknown'), coalesce(r->'actor'->>'kind', 'unknown'),
+               coalesce(r->'actor'->>'reason', ''), coalesce(r->'detail', '{{}}'), r->>'dedupe',
+               (SELECT rollout_id FROM operations WHERE id = CAST(r->>'operation_id' AS uuid))
+        FROM jsonb_array_elements(CAST(:rows AS jsonb)) WITH ORDINALITY AS given (r, place)
+        WHERE {condition} ORDER BY place
+        ON CONFLICT (dedupe) WHERE dedupe IS NOT NULL DO NOTHING
+        """
+
+
+def _flagged(rows: Iterable[Transition], flag: str) -> list[Transition]:
+    return [replace(row, detail={**row.detail, flag: True}) if flag else row for row in rows]
+
+
+def record(tx: Tx, rows: Iterable[Transition], *, flag: str = "") -> None:
+    """`flag` is set in each row's detail: `late` or `unconfirmed`."""
+    if given := _flagged(rows, flag):
+        tx.run(_insertion("true"), rows=to_json(given))
+
+
+def declare(tx: Tx, owner: str, pending_writes: Sequence[PendingWrite]) -> list[StoredWrite]:
+    stored = [StoredWrite(str(uuid4()), pending) for pending in pending_writes]
+    if stored:
+        tx.run(
+            """
+            INSERT INTO intents (id, cluster, owner, uid, dedupe, body)
+            SELECT CAST(one->>0 AS uuid), :cluster, :owner, coalesce(one->1->>'uid', ''),
+                   one->1->'rows'->0->>'dedupe', one->1
+            FROM jsonb_array_elements(CAST(:stored AS jsonb)) AS one
+            """,
+            owner=owner,
+            stored=to_json(stored),
+        )
+    return stored
+
+
+def _lock(tx: Tx, condition: str, **values: object) -> list[StoredWrite]:
+    """In one order for everyone. Whoever holds a pending write's lock is the one who records its rows."""
+    rows = tx.run(
+        f"""SELECT CAST(id AS text), body, is_settled FROM intents
+            WHERE cluster = :cluster AND {condition} ORDER BY id FOR UPDATE""",
+        **values,
+    )
+    declared = []
+    for one, body, is_settled in rows:
+        with suppress(UnreadableError):  # it stays for the release that wrote it
+            declared.append(StoredWrite(one, opened(body, PendingWrite), is_settled))
+    return declared
+
+
+def left_open_by(tx: Tx, owner: str) -> list[StoredWrite]:
+    return _lock(tx, "owner = :owner AND NOT is_settled", owner=owner)
+
+
+def about(tx: Tx, uids: Iterable[str]) -> list[StoredWrite]:
+    return _lock(tx, "uid = ANY(:uids)", uids=list(uids))
+
+
+def forget(tx: Tx, ids: Iterable[str]) -> None:
+    if listed := list(ids):
+        tx.run("DELETE FROM intents WHERE id = ANY(CAST(:ids AS uuid[]))", ids=listed)
+
+
+def settle(tx: Tx, happened: Sequence[StoredWrite], failed: Sequence[StoredWrite] = (), *, flag: str = "") -> None:
+    """Record the writes that happened, unless a watcher or a later pass has been quicker. It is one statement."""
+    if not happened and not failed:
+        return
+    rows = [(one.id, row) for one in happened for row in _flagged(one.pending.rows, flag)]
+    # Rows that are deduplicated are safe to offer again, which a worker that was frozen mid-call needs.
+    is_due = "(CAST(:sources AS uuid[]))[place] IN (SELECT id FROM still_open) OR r ? 'dedupe'"  # locks come first
+    tx.run(
+        f"""
+        WITH still_open AS MATERIALIZED (
+            SELECT id, id = ANY(CAST(:kept AS uuid[])) AS is_kept FROM intents
+            WHERE id = ANY(CAST(:ids AS uuid[])) AND NOT is_settled ORDER BY id FOR UPDATE
+        ), kept AS (UPDATE intents SET is_settled = true WHERE id IN (SELECT id FROM still_open WHERE is_kept)
+        ), forgotten AS (DELETE FROM intents WHERE id IN (SELECT id FROM still_open WHERE NOT is_kept))
+        {_insertion(is_due)}
+        """,
+        ids=[one.id for one in (*happened, *failed)],
+        # The watcher needs to know which changes to a Node are already recorded.
+        kept=[one.id for one in happened if one.pending.facts is not None],
+        sources=[source for source, _ in rows],
+        rows=to_json([row for _, row in rows]),
+    )
+
+
+def unrecorded_evictions(tx: Tx, pod_uids: Iterable[str]) -> list[str]:
+    sql = """SELECT uid FROM unnest(CAST(:uids AS text[])) AS given (uid)
+             WHERE NOT EXISTS (SELECT FROM transitions WHERE dedupe = :action || ':' || given.uid) ORDER BY uid"""
+    return list(tx.run(sql, uids=list(pod_uids), action=Action.EVICT.value).scalars())

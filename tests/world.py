@@ -4,14 +4,13 @@ import json
 import secrets
 import subprocess
 import threading
-import time
 from contextlib import ExitStack, contextmanager, suppress
 
 from lifecycle.kube import paths
 from lifecycle.kube.api import Json
 from lifecycle.kube.errors import ApiError
-from lifecycle.model import names
-from lifecycle.model.objects import Node
+from lifecycle.model import names, work
+from lifecycle.model.objects import Node, Object
 from nodelife.cli.following import Feed
 from nodelife.local.service import COMMAND
 from nodelife.sandbox.machines import Machines
@@ -268,9 +267,31 @@ class World:
     def settle(self):
         """Return once the service has seen every change so far and has nothing due, to show that it did nothing."""
         marker = f"{self.name}-marker-{secrets.token_hex(3)}"
-        self.api.create(paths.NODES, {"metadata": {"name": marker}, "spec": {"unschedulable": True}}, Json)
-        self.api.delete(paths.of(paths.NODES, marker), uid=None)
-        self.wait_rows(marker, "delete")
-        for _ in range(2):  # the other streams have no marker, so they get a moment
-            time.sleep(0.15)
-            self.stage.wait_idle()
+        nobody = {"selector": {"matchLabels": {"marker": marker}}}
+        pod = {"containers": [{"name": "none", "image": "none"}], "schedulerName": "none"}
+        volume = {"attacher": "none", "nodeName": marker, "source": {"persistentVolumeName": marker}}
+        markers = {
+            work.NODES: (paths.NODES, {"unschedulable": True}),
+            work.PODS: (paths.within(paths.PODS, self.name), pod),
+            work.BUDGETS: (paths.within(paths.BUDGETS, self.name), nobody),
+            work.ATTACHMENTS: (paths.ATTACHMENTS, volume),
+        }
+        # A stream keeps its order, so one that has reached its marker has seen all that came before.
+        wanted = {}
+        for stream, (path, spec) in markers.items():
+            made = self.api.create(path, {"metadata": {"name": marker}, "spec": spec}, Object)
+            self.api.delete(f"{path}/{marker}", uid=None, grace_seconds=0)
+            wanted[stream] = made.version
+        self._await_streams(wanted)
+        self.stage.wait_idle()
+        # No marker here, as a new group would wake the work that a test expects to be woken by something else.
+        for stream, path in ((work.NODE_GROUP, paths.NODE_GROUPS), (work.FLEET, paths.FLEETS)):
+            self._await_streams({stream: max((one.version for one in self.api.items(path, Object)), default=0)})
+        self.stage.wait_idle()
+
+    def _await_streams(self, versions):
+        def have_arrived():
+            positions = dict(self.stage.query("SELECT name, position FROM streams"))
+            return all(int(positions.get(stream) or 0) >= version for stream, version in versions.items())
+
+        until(have_arrived, what=f"the watcher to reach {versions}")

@@ -102,6 +102,10 @@ def budget(key: str) -> str:
     return f"budgets:{key}"
 
 
+def operation_on(node: str) -> str:
+    return f"operations:{node}"
+
+
 def node(name: str) -> str:
     return f"nodes:{name}"
 

@@ -116,8 +116,14 @@ class Journal:
                 )
         if frees_slot or _as_safety_checks_see(records[0], before) != _as_safety_checks_see(records[1], after):
             wakes.topics.add(work.SLOTS)
+        if before and before.drain.ready_before and _as_other_drains_see(before) != _as_other_drains_see(after):
+            wakes.topics.add(work.operation_on(before.node_name))
         given_up = set(before.drain.queued_on if before else ()) - set(after.drain.queued_on if after else ())
         wakes.topics.update(map(work.budget, given_up))
+
+
+def _as_other_drains_see(operation: Operation | None) -> object:
+    return operation and (operation.id, operation.phase, operation.blocker is not None and operation.blocker.is_stuck)
 
 
 def _log(rows: Sequence[Transition]) -> None:

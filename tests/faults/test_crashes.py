@@ -1,6 +1,6 @@
 """Processes and servers die, and the work and its history survive."""
 
-import time
+import re
 
 import pytest
 import redis
@@ -59,12 +59,13 @@ def test_a_drain_finishes_with_one_row_for_each_eviction(world, running, fault):
 
 def test_without_postgres_nothing_is_written(world, running):
     node, postgres = world.loaded_node(), world.stage.servers.postgres
+    seen = len((log := running.watchers[0].output)())
     postgres.stop()
     try:
         world.hold(node)
-        time.sleep(1.5)
-        assert world.writes(node) == []
+        until(lambda: re.search("cannot watch.*nodes|nodes.*cannot watch", log()[seen:]), what="the watcher to give up")
         assert "cannot use the database" in world.run("audit", code=1)
+        assert world.writes(node) == []
     finally:
         postgres.start()
         world.stage.engine.dispose()

@@ -1,6 +1,5 @@
 """Calls that are slow, late, throttled or forbidden."""
 
-import time
 from datetime import datetime
 
 import pytest
@@ -111,8 +110,9 @@ def test_throttling_slows_the_drain_and_is_blamed_on_no_budget(world, running):
     for plural, spec in specs.items():
         world.api.create(f"{FLOW_CONTROL}/{plural}", {"metadata": {"name": world.name}, "spec": spec}, Json)
     try:
-        until(lambda: world.api.get(f"{FLOW_CONTROL}/flowschemas/{world.name}", Json)["status"], what="the schema")
-        time.sleep(0.5)
+        # The API server writes this status once it has put the schema and its level to use.
+        path = f"{FLOW_CONTROL}/flowschemas/{world.name}"
+        until(lambda: "Found" in [one["reason"] for one in world.api.get(path, Json)["status"].get("conditions", [])])
         world.hold(node, timeout="1ms", onTimeout="Force")
         (throttled,) = until(lambda: [row for row in world.rows(node, "wait") if row.to_state == "Throttled"][:1])
         assert "budget" not in throttled.reason

@@ -78,10 +78,13 @@ def test_a_dead_node_neither_starts_nor_stops_pods_until_revived(own_box, name):
     own_box.add_pod(name, "new", name)
     stalled = {"leaving": "Running", "staying": "Running", "new": "Pending"}
     until(lambda: states(own_box, name) == stalled)
-    time.sleep(0.3)
-    assert (ready_status(own_box.node(name)), states(own_box, name)) == ("Unknown", stalled)
+    # One kubelet serves every node, so a later pod elsewhere shows that it has passed these by.
+    own_box.add_node(f"{name}-alive")
+    own_box.add_pod(name, "later", f"{name}-alive")
+    until(lambda: states(own_box, name)["later"] == "Ready")
+    assert (ready_status(own_box.node(name)), states(own_box, name)) == ("Unknown", stalled | {"later": "Ready"})
     own_box.revive_node(name)
-    until(lambda: states(own_box, name) == {"staying": "Ready", "new": "Ready"})
+    until(lambda: states(own_box, name) == {"staying": "Ready", "new": "Ready", "later": "Ready"})
 
 
 def test_a_reboot_changes_the_boot_id_and_keeps_the_node(own_box, name):

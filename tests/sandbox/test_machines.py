@@ -1,5 +1,4 @@
 import json
-import time
 
 import pytest
 import urllib3
@@ -62,7 +61,10 @@ def test_a_node_can_stay_down(own_box, own_machines, name, action):
     if action == "update":
         own_machines.never_return.add(name)
     assert call(own_machines, own_box.node(name), action) == 200
-    time.sleep(0.2)
+    own_box.add_node(later := f"{name}-later")
+    before = boot_id(own_box.node(later))
+    own_box.reboot_node(later, own_machines.reboot_seconds)  # it would come back after the first
+    until(lambda: boot_id(own_box.node(later)) != before)
     assert pool(own_box, name) == {name: "Unknown"}
 
 

@@ -70,10 +70,8 @@ def test_budgets_that_never_allow_are_explained_and_cost_nothing_to_wait_for(wor
     world.hold(node)
     world.wait_says(node, names.DRAINED, "waiting alone will not help")
     assert world.wait_rows(node, "stuck")[0].to_state == "BudgetNeverAllows"
-    time.sleep(1.2)  # a changed message is written after a second
-    world.settle()
-    (wait,) = world.stage.query("SELECT extract(epoch FROM due_at - now()) FROM work WHERE name = %s", node)[0]
-    assert 20 < wait <= 30
+    sql = "SELECT extract(epoch FROM due_at - now()) FROM work WHERE name = %s AND lease IS NULL"
+    until(lambda: any(20 < wait <= 30 for (wait,) in world.stage.query(sql, node)), what="only the timer to be left")
     assert len(world.evictions(429)) <= 20
 
     for number in range(4):
@@ -115,7 +113,8 @@ def test_force_deletes_what_was_refused_but_grants_no_permission(world):
     world.ready()
     world.hold(node, timeout="1s", onTimeout="force")
     world.wait_says(node, names.DRAINED, "Blocked")
-    time.sleep(1.2)
+    time.sleep(1)  # its timeout
+    world.annotate(node, {"example.com/look-again": "true"})
     world.settle()
     assert len(world.pods(node)) == 3
 

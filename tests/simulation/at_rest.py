@@ -3,7 +3,7 @@
 from collections import Counter
 
 from lifecycle.model import names
-from tests.simulation.invariants import require
+from tests.simulation.past import require
 from tests.simulation.truth import marked, pool
 
 
@@ -61,7 +61,7 @@ def _groups(world):
         is_sized = invariants.smallest[name] <= len(members) <= invariants.largest[name]
         require(is_sized or not is_known, "the pool has its size", f"{name} has {len(members)} nodes")
         is_rolling = names.ROLL in group.annotations or group.spec.get("rollout", {}).get("start") == "Automatic"
-        is_stopped = "provider" not in group.spec or invariants.past[-1].is_paused(name)
+        is_stopped = "provider" not in group.spec or invariants.past.present.is_paused(name)
         left = [node.name for node in members if names.NEEDS_UPDATE in node.annotations]
         is_busy = any(
             one.group == name and one.blocker and one.blocker.is_stuck for one in world.service.database.active.values()

@@ -18,14 +18,14 @@ def fault(weight=1):
     return register
 
 
-def _later(world, line, action, *arguments, **options):
+def _later(world, line, action, *arguments, after=(4, 30, 30, 400, None), **options):
     """Most troubles end by themselves, some after every timeout has passed, and some never."""
 
     def end():
         world.timeline.tell(line)
         action(*arguments, **options)
 
-    if seconds := world.timeline.random.choice([4, 30, 30, 400, None]):
+    if seconds := world.timeline.random.choice(after):
         world.timeline.after(seconds, end)
 
 
@@ -48,7 +48,7 @@ def rack_dies(world, name):
     members = [node for node in world.cluster.nodes.values() if pool(node) == _group(world, name)]
     for node in sorted(members, key=lambda node: bool(marked(node)))[:2]:
         world.cluster.power_off(node.name)
-        _later(world, f"{node.name} is switched on", world.machines.boot, node.name)
+        _later(world, f"{node.name} is switched on", world.machines.boot, node.name, after=(30, 400, 400, None))
 
 
 @fault(2)
@@ -132,6 +132,14 @@ def provider_answers_late(world, name):
 def machine_never_returns(world, name):
     world.machines.lose_next += 1
     _later(world, "a person retries", person_retries, world, name)
+
+
+@fault()
+def machine_takes_over_its_node(world, name):
+    """As on bare metal, where the replacement has the old host name."""
+    world.machines.keeps_names = True
+    if names.TERMINATE not in world.get(name).annotations:
+        world.terminate(name, names.UNHEALTHY)
 
 
 @fault()
@@ -259,6 +267,7 @@ def worker_fails(world, name):
 
 @fault(3)
 def database_is_lost(world, name):
+    world.invariants.on_database_loss()
     world.service.start()
 
 

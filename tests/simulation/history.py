@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from tests.simulation import reach
 from tests.simulation.at_rest import check_at_rest
-from tests.simulation.invariants import Violation
+from tests.simulation.past import Violation
 from tests.simulation.scenario import draw_faults, set_up
 from tests.simulation.world import World
 

@@ -1,40 +1,29 @@
-"""The promises, checked at each thing that the service does, against what was really so.
-
-No service can act on what happened an instant ago. So a state counts against it only if that state has held since
-before the pass began or, where the service relies on its watcher, for longer than the watcher may lag.
-"""
+"""The promises, checked at each thing that the service does, against what was really so."""
 
 import json
 from collections import Counter, defaultdict
 
 from lifecycle.model import names
 from tests.simulation import truth
-from tests.simulation.truth import Moment, is_automatic, is_in, marked, marks, pool
+from tests.simulation.gates import Gates
+from tests.simulation.past import WATCHER_LAG, Past, require
+from tests.simulation.truth import is_automatic, is_in, marked, marks, pool
 
-WATCHER_LAG = 7
 MOST_PASSES = 5000
-
-
-class Violation(BaseException):
-    """Its first argument names the promise. Nothing in the product may catch it."""
-
-
-def require(holds, promise, detail):
-    if not holds:
-        raise Violation(promise, detail)
 
 
 class Invariants:
     def __init__(self, world):
         self.world, self.cluster, self.timeline = world, world.cluster, world.timeline
-        self.past, self.last_seen, self.joined_at = [], {}, {}
+        self.past, self.last_seen, self.joined_at = Past(world), {}, {}
+        self.gates = Gates(world, self.past)
         self.smallest, self.largest = Counter(), Counter()  # the size that each pool may have at rest
         self.vanished = {}  # control-plane nodes that nothing has replaced, and since when
         self.given_up = False  # a person said to go on without a machine
         self.has_updated, self.returned, self.has_evicted, self.has_announced = set(), set(), set(), set()
         self.ordered = Counter()  # by operation and action
         self.ready_at = defaultdict(dict)  # by app: when each pod last served, unless we took it
-        self.ready_since = {}
+        self.ready_since, self.seen_ready = {}, set()
         self.ready_before, self.most_ready = defaultdict(dict), defaultdict(Counter)  # by operation and app
         self.changes = Counter()  # what the audit log must have
         self.writes, self.allows_force = 0, False
@@ -46,8 +35,7 @@ class Invariants:
         elif stream == "nodes":
             self._see_node(self.last_seen.get(found.uid), found, is_deleted)
         if stream in ("nodes", "policies"):
-            cluster = self.cluster
-            self.past.append(Moment(self.timeline.seconds, dict(cluster.nodes), dict(cluster.groups), cluster.fleet))
+            self.past.record()
 
     def _see_pod(self, pod, is_deleted):
         app = self.cluster.apps.of(pod)
@@ -62,7 +50,9 @@ class Invariants:
 
     def _see_node(self, before, node, is_deleted):
         self.last_seen[node.uid] = node
-        joined_at = self.joined_at.setdefault(node.uid, self.timeline.seconds)
+        self.joined_at.setdefault(node.uid, self.timeline.seconds)
+        if before and before.is_ready and self._could_be_seen(node):
+            self.seen_ready.add(node.uid)
         if before and before.spec.unschedulable != node.spec.unschedulable and self.world.service.databases:
             self.changes[node.name, "cordon" if node.spec.unschedulable else "uncordon"] += 1
         is_scale_down = node.annotations.get(names.TERMINATE) == names.SCALE_DOWN
@@ -72,22 +62,18 @@ class Invariants:
             and not is_scale_down
             and len(self.world.service.api.control_plane_nodes()) < 3
         ):
-            service = self.world.service
-            if self.timeline.seconds > 1 + max(joined_at, service.started_at, service.deaf_until):  # else nobody saw it
+            if self._could_be_seen(node):
                 self.vanished[node.name] = self.timeline.seconds
         elif node.is_control_plane and before is None and self.vanished:
             del self.vanished[next(iter(self.vanished))]
 
-    def since(self, lag=0):
-        """The moments that the running pass could have seen, the present one first."""
-        start = self.world.service.pass_began - lag
-        for moment in reversed(self.past):
-            yield moment
-            if moment.seconds < start:
-                return
+    def _could_be_seen(self, node):
+        service = self.world.service
+        since = max(self.joined_at[node.uid], service.started_at, service.deaf_until)
+        return service.databases and self.timeline.seconds > 1 + since
 
-    def throughout(self, state, lag=0):
-        return all(map(state, self.since(lag)))
+    def on_database_loss(self):
+        self.seen_ready.clear()
 
     def on_retry(self, name):
         self.given_up = True
@@ -139,20 +125,18 @@ class Invariants:
 
     def _on_start(self, node, kind):
         """An automatic operation takes a node out of service."""
-        group, present = pool(node), self.past[-1]
+        group, present = pool(node), self.past.present
         is_repair = kind == "terminate" and names.TERMINATE not in node.annotations
-        self._gates(node, "repair" if is_repair else kind, "is taken out")
-        self._capacity(node, kind, "is taken out")
+        self.gates.check(node, "repair" if is_repair else kind, "is taken out")
+        self.gates.check_capacity(node, kind, "is taken out")
         service, others = self.world.service, [one for one in present.members(group) if one.uid != node.uid]
-        is_blind = service.deaf_until > self.timeline.seconds and service.deaf_since < service.pass_began - WATCHER_LAG
-        require(not is_blind, "no slot from a stale view", node.name)
         is_held = any(key.startswith(names.DRAIN_PREFIX) for key in node.annotations)
         require(not (is_held and (kind == "update" or is_repair)), "people win", f"{node.name} is held")
         if is_repair:
             require(not any(map(truth.is_repair, others)), "one repair at a time", node.name)
             require(
                 "job" not in present.spec(group, "provider")
-                or not self.throughout(lambda then: "job" in then.spec(group, "provider"), WATCHER_LAG),
+                or not self.past.throughout(lambda then: "job" in then.spec(group, "provider"), WATCHER_LAG),
                 "starts only what can end",
                 node.name,
             )
@@ -162,7 +146,7 @@ class Invariants:
     def _order(self, node, updating):
         group = pool(node)
         require(not updating or group in self.has_updated, "the canary goes alone", f"{node.name} goes too")
-        if self.past[-1].spec(group, "rollout").get("oneZoneAtATime"):
+        if self.past.present.spec(group, "rollout").get("oneZoneAtATime"):
             zones = {one.labels[names.ZONE] for one in (node, *updating)}
             require(len(zones) == 1, "one zone at a time", f"{node.name} is in another")
 
@@ -189,117 +173,12 @@ class Invariants:
 
         if not operation.is_control_plane:
             require(
-                not self.throughout(is_waiting, WATCHER_LAG + 10), "the control plane goes first", operation.node_name
+                not self.past.throughout(is_waiting, WATCHER_LAG + 10),
+                "the control plane goes first",
+                operation.node_name,
             )
         problem = self.world.machines.problem
         require(problem != "broken from the start", "starts nothing in vain", f"{operation.node_name}: {problem}")
-
-    def _gates(self, node, kind, what):
-        group, began, subject = pool(node), self.world.service.pass_began, f"{node.name} {what}"
-        require(not self.throughout(lambda then: then.is_paused(group)), "paused means paused", subject)
-        require(not self.throughout(lambda then: then.is_invalid(group)), "a bad spec stops automation", subject)
-        if kind in ("update", "repair"):
-            require(not self.throughout(lambda then: then.is_halted(group)), "halted means halted", subject)
-        if kind != "terminate":
-            require(
-                not self.throughout(lambda then: self._is_failing(then, group), WATCHER_LAG),
-                "too many unhealthy",
-                subject,
-            )
-        if kind == "update":
-            is_closed = self.throughout(
-                lambda then: then.is_closed(group, began) and then.is_closed(group, self.timeline.seconds)
-            )
-            require(not is_closed, "only within the window", subject)
-            require(
-                not self.throughout(lambda then: then.fleet.spec.get("maxUnavailable") == 0),
-                "the fleet's budget holds",
-                subject,
-            )
-        if kind == "update" and not node.is_control_plane:
-            require(
-                not self.throughout(lambda then: self._is_too_new(then, group)),
-                "no kubelet newer than the control plane",
-                subject,
-            )
-        if node.is_control_plane and kind != "preserve":
-            self._quorum(node, subject)
-
-    def _is_failing(self, then, group):
-        members = then.members(group)
-        down = sum(
-            not one.is_ready
-            and "actedAt" not in marked(one)
-            and not one.name.startswith("new")
-            and not any(order.node.uid == one.uid for order in self.world.machines.orders.values())
-            for one in members
-        )
-        return down > then.most_unhealthy(group, max(len(members), self.largest[group]))
-
-    def _is_too_new(self, then, group):
-        own = (node.status.node_info.kubelet_version for node in then.nodes.values() if node.is_control_plane)
-        wanted = then.spec(group, "upToDate").get("kubeletVersion")
-        return wanted and truth.minor(wanted) > truth.minor(min(own, default=self.cluster.managed_version))
-
-    def _quorum(self, node, subject):
-        def is_down(then, name):
-            peer = then.nodes.get(name)
-            return peer and (
-                not peer.is_ready or (peer.is_deleting and not node.is_deleting) or "actedAt" in marked(peer)
-            )
-
-        for peer in self.world.service.api.control_plane_nodes():
-            if peer.uid != node.uid:
-                require(
-                    not self.throughout(lambda then, name=peer.name: is_down(then, name)),
-                    "quorum",
-                    f"{subject}, and {peer.name} is down",
-                )
-        for name, since in self.vanished.items():
-            require(
-                name == node.name or since >= self.world.service.pass_began,
-                "quorum",
-                f"{subject}, and {name} has vanished",
-            )
-
-    def _capacity(self, node, kind, what):
-        """Those that we took out count at once, and the others once the watcher must have seen them."""
-        group, present = pool(node), self.past[-1]
-        if group not in present.groups or not self.throughout(
-            lambda then: (
-                node.name in then.nodes
-                and then.nodes[node.name].is_ready
-                and not any(key.startswith(names.DRAIN_PREFIX) for key in then.nodes[node.name].annotations)
-                and not then.nodes[node.name].metadata.managed_fields
-                and not then.nodes[node.name].spec.unschedulable
-            ),
-            WATCHER_LAG,
-        ):
-            return
-
-        def is_out(one):
-            def was_out(then):
-                other = then.nodes.get(one.name)
-                return other and not truth.is_in_service(other) and names.PRESERVED_UNTIL not in other.annotations
-
-            is_joining = one.name.startswith("new") and not one.spec.unschedulable
-            return (
-                one.uid != node.uid
-                and not is_joining
-                and was_out(present)
-                and (is_automatic(one) or self.throughout(was_out, WATCHER_LAG))
-            )
-
-        least = int(kind != "update" or node.is_control_plane)
-        moments = list(self.since(WATCHER_LAG))
-        allowed = max(
-            then.spec(group, "rollout").get("maxUnavailable", 1) + len(then.surged(group)) for then in moments
-        )
-        out = [one.name for one in present.members(group) if is_out(one)]
-        require(len(out) < max(allowed, least), "the budget holds", f"{node.name} {what} beside {out}")
-        caps = [then.fleet.spec.get("maxUnavailable", 99) for then in moments]
-        out = [one.name for one in present.nodes.values() if pool(one) in present.groups and is_out(one)]
-        require(len(out) < max(*caps, least), "the fleet's budget holds", f"{node.name} {what} beside {out}")
 
     # Pods.
 
@@ -313,7 +192,9 @@ class Invariants:
         if is_automatic(node) and node.spec.unschedulable and not self.held(node):
             require(operation not in self.returned, "drained once", f"{node.name} was back in service")
             if operation not in self.has_evicted and "actedAt" not in marked(node):
-                self._gates(node, "repair" if truth.is_repair(node) else marked(node)["kind"], "loses its first pod")
+                self.gates.check(
+                    node, "repair" if truth.is_repair(node) else marked(node)["kind"], "loses its first pod"
+                )
             if pod.is_serving and not node.is_silent:
                 steady = [
                     one
@@ -339,7 +220,7 @@ class Invariants:
             return
         left = sum(at >= began for at in self.ready_at[app.name].values())
         limit = app.replicas - (1 if app.kind == "StatefulSet" else app.replicas // 2)
-        if app.replicas == 1 and self.past[-1].spec(pool(node), "drain").get("surge") is False:
+        if app.replicas == 1 and self.past.present.spec(pool(node), "drain").get("surge") is False:
             limit = 0
         is_replaced = pod.is_detached and left >= self._served_when_detached(pod)
         require(app.budget or left >= limit or is_replaced, "services stay up", f"{app.name} is left with {left}")
@@ -348,11 +229,13 @@ class Invariants:
         return max(1, json.loads(pod.annotations[names.DETACHED]).get("serving", 0))
 
     def held(self, node):
-        return any(node.name in then.nodes and truth.is_held(then.nodes[node.name]) for then in self.since())
+        return any(node.name in then.nodes and truth.is_held(then.nodes[node.name]) for then in self.past.since())
 
     def on_forced_deletion(self, name):
         self.writes += 1
-        require(name in self.world.machines.ended, "a silent machine is not a stopped one", name)
+        orders = self.world.machines.orders.values()
+        is_ended = any(one.is_done and (one.node.name, one.request.action) == (name, "terminate") for one in orders)
+        require(is_ended or name in self.world.machines.ended, "a silent machine is not a stopped one", name)
 
     # Machines.
 
@@ -366,13 +249,14 @@ class Invariants:
             return
         kind = "update" if action == "surge" else marked(node).get("kind", "update")
         if pool(node) == group:
-            self._gates(node, "repair" if truth.is_repair(node) else kind, f"is handed over for {action}")
+            self.gates.check(node, "repair" if truth.is_repair(node) else kind, f"is handed over for {action}")
         if action == "surge":
+            self.gates.check_surge(node)
             return
         if kind == "terminate":
             require(node.uid in self.has_announced or node.is_deleting, "only what was asked", f"{name} is terminated")
         pods = [pod for pod in self.cluster.apps.pods_on(name) if self.cluster.apps.of(pod).kind != "DaemonSet"]
-        is_live = self.throughout(
+        is_live = self.past.throughout(
             lambda then: name in then.nodes and then.nodes[name].is_ready and then.nodes[name].spec.unschedulable
         )
         require(not (is_live and any(pod.is_serving for pod in pods)), "emptied first", name)
@@ -384,8 +268,10 @@ class Invariants:
                     one.uid == surge_node and one.is_ready and not one.is_deleting for one in then.nodes.values()
                 )
 
-            require(not self.throughout(is_missing), "the surge node is there", f"{name} is removed")
+            require(not self.past.throughout(is_missing), "the surge node is there", f"{name} is removed")
         if self.world.local_volumes.get(name):
             require(
-                action == "update" and self.past[-1].spec(group, "provider").keys() <= {"job"}, "no data is lost", name
+                action == "update" and self.past.present.spec(group, "provider").keys() <= {"job"},
+                "no data is lost",
+                name,
             )

@@ -35,6 +35,7 @@ class Machines:
         self.lose_next = 0  # this many machines do not come back, or do not join
         self.problem = ""  # with the set-up
         self.is_image_bad = False  # updated machines keep their old versions
+        self.keeps_names = False  # a webhook's replacement registers as the old Node
         self.orders, self.calls, self.ended, self.detached, self.joined = {}, [], set(), set(), []
         self.lost = set()  # by no provider's doing
         self._numbers = itertools.count(1)
@@ -89,6 +90,9 @@ class Machines:
             self.cluster.power_off(node.name, self.timeline.random.choice([1, 40]))
             if not is_lost:
                 self.timeline.after(REBOOT_SECONDS, self.boot, node.name, info)
+            return
+        if self.keeps_names and request.action == "terminate" and request.replace and order.provider == "reboot":
+            self.boot(node.name, info)
             return
         is_owed = request.action == "surge" or (request.replace and node.uid not in self.detached)
         if request.action == "surge" and order.provider == "aws":

@@ -80,19 +80,20 @@ def set_up(world, seed):
     if chance(0.08):
         world.cluster.edit(None, maxUnavailable=1)
         tell("the fleet allows 1 unavailable")
+    has_updates = bool(stale or is_upgrade)
     for name in dict.fromkeys([POOL, control_plane or POOL]):
-        spec = _draw_spec(random, provider, is_upgrade)
+        spec = _draw_spec(random, provider, is_upgrade, repair_share=0.4 if has_updates else 0.9)
         tell(f"group {name} with {provider}: {spec}")
         world.group(provider, name, **spec)
         if spec["rollout"]["start"] == "Manual":
             world.timeline.after(3, world.roll, name)
-    if not stale and not is_upgrade:
-        world.timeline.after(
-            3, FAULTS[random.choice(["person_terminates", "person_holds", "node_dies"])][0], world, members[0]
-        )
+    if not has_updates:
+        work = random.choice(["person_terminates", "person_holds", "node_dies", "rack_dies"])
+        tell(f"the work: {work.replace('_', ' ')} ({members[0]})")
+        world.timeline.after(3, FAULTS[work][0], world, members[0])
 
 
-def _draw_spec(random, provider, is_upgrade):
+def _draw_spec(random, provider, is_upgrade, repair_share):
     def some(share, **fields):
         return fields if random.random() < share else {}
 
@@ -100,7 +101,7 @@ def _draw_spec(random, provider, is_upgrade):
     rollout = {"start": random.choice(["Manual", "Automatic"]), "returnTimeout": "90s", "maxSurge": surge}
     rollout |= {"maxUnavailable": random.choice([0, 0, 1] if surge else [1, 1, 2, 3])}
     rollout |= some(0.25, minReadySeconds=20) | some(0.15, oneZoneAtATime=True)
-    health = {"timeout": "50s"} | some(0.4, repair=True) | some(0.5, maxUnhealthy=3)
+    health = {"timeout": "50s"} | some(repair_share, repair=True) | some(0.5, maxUnhealthy=3)
     hooks = some(0.2, preDrain=["a"]) | some(0.4, preAction=["b"]) | some(0.15, postAction=["c"])
     drain = {"timeout": "5m"} | some(0.1, onTimeout="Abort", timeout="20s") | some(0.1, surge=False)
     spec = {"rollout": rollout, "health": health, "hooks": hooks, "drain": drain} | some(0.3, drainOnDelete=True)

@@ -178,3 +178,15 @@ def test_marks_with_an_unknown_value_leave_that_node_alone_and_say_so(world, cha
     world.annotate("n1", {names.MARKS: known})
     world.run()
     assert world.phases("n1") == ["Succeeded"]
+
+
+def test_a_node_that_goes_before_its_provider_accepts_anything_is_not_awaited_for_ever(world):
+    world.node("n1", annotations=STALE)
+    world.machines.answers += [503] * 3
+    world.group(rollout=AUTOMATIC)
+    world.run(1)
+    world.pause()
+    world.run(30)
+    world.cluster.delete_node("n1")
+    world.run(7200)
+    assert (world.orders(), world.phases("n1")) == ([], ["Halted"])

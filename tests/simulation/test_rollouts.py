@@ -10,7 +10,7 @@ SURGE = {"maxUnavailable": 0, "maxSurge": 2}
 
 
 def most_out(world, among):
-    moments = ([node for name, node in then.nodes.items() if name in among] for then in world.invariants.past)
+    moments = ([node for name, node in then.nodes.items() if name in among] for then in world.invariants.past.moments)
     return max(sum(node.spec.unschedulable or not node.is_ready for node in nodes) for nodes in moments)
 
 
@@ -26,7 +26,7 @@ def test_surge_adds_capacity_first_and_each_is_one_operation_that_goes_last(worl
         "terminate d",
     )
     assert [(one.kind, one.phase) for one in world.operations()] == [("update", "Succeeded")] * 4
-    moments = [then.nodes.values() for then in world.invariants.past if then.groups]
+    moments = [then.nodes.values() for then in world.invariants.past.moments if then.groups]
     assert min(sum(node.is_ready and not node.spec.unschedulable for node in nodes) for nodes in moments) == 4
     assert (max(map(len, moments)), len(world.cluster.nodes)) == (6, 4)
 

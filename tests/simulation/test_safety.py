@@ -232,3 +232,29 @@ def test_with_no_room_in_the_fleet_nothing_rolls_and_a_termination_still_goes(wo
     world.run()
     assert world.orders() == ["terminate n2"]
     assert "nothing rolls" in world.progressing("control").message
+
+
+def test_a_peer_that_vanishes_holds_back_an_operation_that_has_outlived_its_group(world):
+    world.machines.answers += [503] * 4
+    control_plane(world)
+    world.annotate("cp1", {PRE_ACTION: None})
+    world.run(1)
+    world.cluster.delete_group(POOL)
+    world.run(1)
+    world.cluster.delete_node("cp2")
+    world.run(3600)
+    assert (world.orders(), world.operations("cp1")[0].blocker.reason) == ([], "ControlPlaneMissing")
+
+
+@pytest.mark.parametrize("turn", range(1, 12))
+def test_a_worker_that_takes_over_from_a_dead_one_asks_again_before_it_cordons(world, turn):
+    world.node("n1", annotations=STALE)
+    world.group()
+    world.run(5)
+    world.service.mishaps[world.service.turns + turn] = "crashes"
+    world.roll()
+    world.run(2)
+    was_cordoned = world.is_cordoned("n1")
+    world.pause()
+    world.run(60)
+    assert was_cordoned or not world.rows("n1", "cordon")

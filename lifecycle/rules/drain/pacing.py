@@ -67,7 +67,7 @@ class Pacing:
             return choice.blocker
         if choice.blocker.reason == evictions.NEVER_ALLOWS and not can_replace:
             return self._shut(choice.blocker, pod, budgets[0], asker)
-        if workload is None and not self.node.is_silent:
+        if workload is None and budgets and not self.node.is_silent:  # a pod last seen Pending has no budget yet
             workload = self._read(f"{BUDGET} {budgets[0].key}")
         return self._explained(choice.blocker, pod, budgets, workload, asker) if workload else choice.blocker
 

@@ -58,6 +58,7 @@ class Stalls:
         shortage = self.listen(pod, workload, asker)
         if nodes := [one.node for one in workload.disruptors if self._goes_first(one)]:
             self.waits_for_others = True
+            self.wakes.append(work.Requeue(topics=frozenset(map(work.operation_on, nodes))))
             return Blocker(
                 blocker.reason, f"{blocker.message}; its other pods are out for the work on {join_truncated(nodes)}"
             )

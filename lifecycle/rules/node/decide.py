@@ -21,7 +21,7 @@ from lifecycle.rules.node.evaluate import NodeEvaluation, evaluate_node
 from lifecycle.rules.node.ownership import apply
 from lifecycle.rules.node.survey import surveyed
 from lifecycle.rules.operation import phases
-from lifecycle.rules.operation.advance import advance
+from lifecycle.rules.operation.advance import advance, guard
 from lifecycle.rules.operation.begin import adopt, begin_drain, orphaned_mark
 from lifecycle.rules.operation.cancel import cancel, reason_to_cancel
 from lifecycle.rules.operation.draining import drain_requests, evaluate_drain
@@ -39,7 +39,7 @@ def decide(snapshot: NodeSnapshot) -> Decision:
         return _await_the_watcher(snapshot, snapshot.operation)
     if problem := _unreadable_marks(node):
         return _leave_alone(snapshot, node, problem)
-    if node.is_control_plane and snapshot.control_plane is None and snapshot.matching_groups:
+    if node.is_control_plane and snapshot.control_plane is None and (snapshot.matching_groups or snapshot.operation):
         return Decision(snapshot.record, effect=Fetch.CONTROL_PLANE)
     evaluation = surveyed(snapshot, evaluate_node(snapshot, node))
     if not isinstance(evaluation, NodeEvaluation):
@@ -47,6 +47,8 @@ def decide(snapshot: NodeSnapshot) -> Decision:
     if result := _change_of_operation(snapshot, evaluation):
         return _conclude(snapshot, evaluation, result)
     operation = snapshot.operation
+    if operation and (result := guard(StepContext(snapshot, operation, evaluation))):
+        return _conclude(snapshot, evaluation, result)
     if write := _marking(snapshot, evaluation, operation):
         return _conclude(snapshot, evaluation, StepResult(operation, write) if operation else None, write)
     if operation is None:

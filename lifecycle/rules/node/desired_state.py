@@ -143,7 +143,8 @@ def _annotations(
         changes |= drift.annotations_after_update(evaluation.node, operation)
         if operation.kind is Kind.TERMINATE:  # a new machine has taken over the Node, and the request was for the old
             changes[names.TERMINATE] = None
-    peers = expected_peers(evaluation.node, snapshot.control_plane) if snapshot.control_plane else set()
+    is_managed = evaluation.record.groups or (operation and operation.action)  # an operation can outlive its group
+    peers = expected_peers(evaluation.node, snapshot.control_plane) if snapshot.control_plane and is_managed else set()
     changes[names.CONTROL_PLANE_PEERS] = as_peers(peers)
     if not evaluation.record.groups and evaluation.node.annotations.get(names.PRESERVE) == "auto-preserved":
         changes[names.PRESERVE] = None

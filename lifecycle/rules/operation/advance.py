@@ -30,6 +30,11 @@ from lifecycle.rules.operation.step import (
 )
 
 
+def guard(ctx: StepContext) -> StepResult | None:
+    step = step_of(ctx.operation)
+    return apply(ctx, step, answer) if (answer := step.guard(ctx)) else None
+
+
 def advance(ctx: StepContext) -> StepResult:
     if ctx.operation.phase is Phase.HALTED:
         return _while_halted(ctx)

@@ -119,6 +119,11 @@ class Step:
     cordons_while_halted: ClassVar[bool] = False
 
     @classmethod
+    def guard(cls, ctx: StepContext) -> StepAnswer | None:
+        """Asked before the node is written as `node` says. An answer holds that write back."""
+        return None
+
+    @classmethod
     def run(cls, ctx: StepContext) -> StepAnswer:
         raise NotImplementedError
 

@@ -11,6 +11,7 @@ from lifecycle.model.effects import (
 )
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import Blocker, Phase, Plan
+from lifecycle.model.text import duration
 from lifecycle.model.workloads import Pod
 from lifecycle.rules.node.ownership import without_none
 from lifecycle.rules.operation import node_return, phases
@@ -58,6 +59,8 @@ class AwaitReturn(Step):
 
 def not_back(ctx: StepContext, blocker: Blocker, *topics: str) -> StepAnswer:
     cause = f"not back within returnTimeout. {blocker.message}"
+    return_by = ctx.operation.return_by or ctx.now + duration(ctx.rollout.return_timeout)  # if no provider was asked
+    ctx = replace(ctx, operation=replace(ctx.operation, return_by=return_by))
     return within_return_timeout(ctx, Blocked(ctx.operation, blocker, topics), cause)
 
 

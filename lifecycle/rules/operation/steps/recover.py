@@ -67,6 +67,7 @@ def _await(ctx: StepContext, operation: Operation, short: dict[str, Workload]) -
         cause = shortage.message
         if busy := [one.node for one in workload.disruptors if one.phase is not Phase.RECOVERING]:
             cause += f", during the work on {join_truncated(busy)}"
+            topics.update(map(work.operation_on, busy))
         else:
             since |= shortage.awaited_since
             times += [shortage.again_at, overdue_at]

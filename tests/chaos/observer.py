@@ -47,9 +47,12 @@ class Observer:
                 raise
 
     def violations(self, round, requests):
-        """Call it once the round has settled, which leaves a marker node behind its last change."""
-        events = self.events[round.name]
-        until(lambda: any(kind == "DELETED" and "marker" in body["metadata"]["name"] for kind, body in events))
+        """Call it once the round has settled, which leaves a marker node and a marker pod behind its last change."""
+        seen = self.events[round.name]
+        until(
+            lambda: {body["kind"] for kind, body in seen if kind == "DELETED" and _is_marker(body)} == {"Node", "Pod"}
+        )
+        events = [(kind, body) for kind, body in seen if not _is_marker(body)]
         nodes = [(kind, body) for kind, body in events if body["metadata"].get("labels", {}).get("pool") == round.name]
         pod_events = [(kind, body) for kind, body in events if body["kind"] == "Pod"]
         pods = [body for kind, body in pod_events if kind == "DELETED"]
@@ -64,6 +67,10 @@ class Observer:
             *services.violations(round, nodes, pod_events),
             *_audit(round, nodes, pods),
         ]
+
+
+def _is_marker(body):
+    return "-marker-" in body["metadata"]["name"]
 
 
 def _conditions(node):

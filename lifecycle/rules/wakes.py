@@ -65,7 +65,8 @@ def for_budget(wakes: Wakes, seen: dict[str, object], budget: PodDisruptionBudge
     `seen` keeps the gist of each budget between calls.
     """
     before = seen.pop(budget.key, None)
-    gist = budget.uid, budget.metadata.generation, budget.is_current, budget.never_allows, budget.is_unmet
+    lacking = max(0, budget.status.desired_healthy - budget.status.current_healthy)
+    gist = budget.uid, budget.metadata.generation, budget.is_current, budget.never_allows, lacking
     if not is_deleted:
         seen[budget.key] = gist
     if is_deleted or budget.disruptions_allowed > 0 or gist != before:

@@ -3,7 +3,7 @@
 from lifecycle.model import names
 from tests.simulation import truth
 from tests.simulation.past import WATCHER_LAG, require
-from tests.simulation.truth import is_automatic, marked, pool
+from tests.simulation.truth import is_automatic, marked, marks, pool
 
 
 class Gates:
@@ -130,7 +130,11 @@ class Gates:
         if invariants.given_up or self.world.service.databases > 1:
             return
         surged = [one.node for one in machines.orders.values() if one.request.action == "surge"]
-        members = {one.uid for one in self.past.present.members(group) if marked(one).get("kind") == "update"}
+        present = self.past.present.members(group)
+        there = {None, *(one.uid for one in present)}  # a surge node that has gone is not extra
+        members = {
+            one.uid for one in present if marked(one).get("kind") == "update" and marks(one).get("standIn") in there
+        }
         extra = {one.name for one in surged if one.uid in members and one.name not in machines.ended} - {node.name}
         allowed = max(then.spec(group, "rollout").get("maxSurge", 0) for then in self.past.since(WATCHER_LAG))
         require(len(extra) < allowed, "no more than maxSurge", f"{node.name} is surged beside {sorted(extra)}")

@@ -141,7 +141,8 @@ class Invariants:
                 node.name,
             )
         if kind == "update" and service.databases == 1:
-            self._order(node, [one for one in others if is_in(one, "update")])
+            running = {one.id for one in service.database.active.values()}  # the marks go a moment later
+            self._order(node, [one for one in others if is_in(one, "update") and marked(one)["id"] in running])
 
     def _order(self, node, updating):
         group = pool(node)

@@ -90,7 +90,7 @@ def set_up(world, seed):
     if not has_updates:
         work = random.choice(["person_terminates", "person_holds", "node_dies", "rack_dies"])
         tell(f"the work: {work.replace('_', ' ')} ({members[0]})")
-        world.timeline.after(3, FAULTS[work][0], world, members[0])
+        world.timeline.after(3, lambda: world.get(members[0]) and FAULTS[work][0](world, members[0]))
 
 
 def _draw_spec(random, provider, is_upgrade, repair_share):

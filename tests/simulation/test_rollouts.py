@@ -270,3 +270,18 @@ def test_a_manual_roll_does_not_stay_armed_for_ever(world):
     world.hold("n1", None)
     world.run()
     assert (world.orders(), world.get("n1").spec.taints) == ([], ())
+
+
+def test_a_mistake_in_the_spec_does_not_end_a_roll(world):
+    world.nodes("n1 n2", annotations=STALE)
+    world.group()
+    world.run(5)
+    world.roll()
+    world.run(3)
+    world.cluster.edit(POOL, rollout={"windows": [{"start": "00:00", "end": "24:00", "timeZone": "Nowhere"}]})
+    world.run()
+    assert (world.orders(), world.progressing().reason) == (["update n1"], "InvalidSpec")
+    world.cluster.edit(POOL, rollout={"windows": None})
+    world.run()
+    assert world.orders() == ["update n1", "update n2"]
+    assert len({one.rollout_id for one in world.operations()}) == 1

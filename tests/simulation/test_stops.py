@@ -269,3 +269,14 @@ def test_our_finalizer_and_marks_go_with_their_reason(world, how):
     node = world.get("n1")
     assert (node.metadata.finalizers, node.annotations) == ((), {})
     assert bool(node.status.condition(names.UP_TO_DATE)) == (how == "turned off")
+
+
+def test_a_drain_of_a_dead_node_needs_a_person(world):
+    world.node("n1")
+    world.app("db", "StatefulSet")
+    world.node("n2")
+    world.cluster.power_off("n1")
+    world.hold("n1")
+    world.run()
+    (drain,) = world.operations()
+    assert (drain.blocker.reason, drain.blocker.is_stuck) == ("NodeUnreachable", True)

@@ -212,8 +212,9 @@ class _Assessment:
         if overdue_at <= self.now and (self.node.is_silent or not holding_back):
             trouble = "is silent" if self.node.is_silent else "cannot stop them"
             blocker = summary(f"The kubelet {trouble}, so these pods may still be running: {left}", notes)
-            unreachable = Blocker(DrainState.UNREACHABLE, blocker.message, bool(holding_back))
             is_given_up = not holding_back
+            goes_on = is_given_up and self.operation.kind in (Kind.TERMINATE, Kind.PRESERVE)
+            unreachable = Blocker(DrainState.UNREACHABLE, blocker.message, not goes_on)
             return DrainStatus(request, DrainState.UNREACHABLE, unreachable, len(pending), is_given_up, is_given_up)
         blocker = summary(f"Past its timeout of {options.timeout}, with {left}" if is_late else left, notes)
         if reasons := {note.reason for _, note in notes} & {REPLACEMENT_FAILED, DEADLOCK}:

@@ -11,7 +11,7 @@ from lifecycle.model.effects import (
 )
 from lifecycle.model.operation import Blocker, Kind, Operation, Phase, Plan
 from lifecycle.model.text import duration, format_rfc3339
-from lifecycle.model.view import group_node_of
+from lifecycle.model.view import GroupNode, group_node_of
 from lifecycle.rules.operation import hooks, phases
 from lifecycle.rules.operation.step import Blocked, Do, End, Halted, StepAnswer, StepContext, Switch
 from lifecycle.rules.rollout import slots
@@ -37,6 +37,15 @@ def await_hooks(ctx: StepContext, prefix: str) -> Blocked | None:
     return patiently(ctx, blocker) if node and (blocker := hooks.hook_blocker(node, prefix)) else None
 
 
+def census_of(ctx: StepContext) -> tuple[GroupNode, Census]:
+    """The node as this pass has read it, and its group as the safety checks last saw it."""
+    safety, own = ctx.snapshot.safety, group_node_of(ctx.present.node, ctx.present.record, ctx.operation)
+    assert safety is not None, "the policies are fetched first"
+    members = (own, *(member for member in safety.members if member.uid != own.uid))
+    others = tuple(member for member in safety.other_nodes if member.uid != own.uid)
+    return own, Census(replace(safety, now=ctx.now, members=members, other_nodes=others))
+
+
 def await_safety(
     ctx: StepContext, *, max_age: timedelta = RECENT, give_way_after: timedelta | None = None
 ) -> StepAnswer | None:
@@ -45,10 +54,7 @@ def await_safety(
     if snapshot.safety is None or not (snapshot.policies_are_fresh or ctx.now - snapshot.safety.now < max_age):
         return Do(operation, Fetch.POLICIES)
     assert operation.action is not None, "a person's drain asks nobody"
-    own = group_node_of(ctx.present.node, ctx.present.record, operation)
-    members = (own, *(member for member in snapshot.safety.members if member.uid != own.uid))
-    others = tuple(member for member in snapshot.safety.other_nodes if member.uid != own.uid)
-    census = Census(replace(snapshot.safety, now=ctx.now, members=members, other_nodes=others))
+    own, census = census_of(ctx)
     proposal = Proposal(census, own, operation.action, operation.plan, operation.is_adding_a_machine, is_admitted=True)
     if (veto := first_veto(proposal)) is None:
         return None

@@ -6,7 +6,6 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lifecycle.model import names
 from lifecycle.model.audit import Actor, ActorKind, rule
 from lifecycle.model.effects import soonest
 from lifecycle.model.objects import LONG_AGO
@@ -16,7 +15,6 @@ from lifecycle.model.view import GroupNode
 from lifecycle.rules.health.auto_preserve import auto_preserve_changes
 from lifecycle.rules.operation import phases
 from lifecycle.rules.operation.plans import PLANS
-from lifecycle.rules.operation.providers import provider_of
 from lifecycle.rules.rollout import slots
 from lifecycle.rules.rollout.order import update_order
 from lifecycle.rules.safety.check import Census, Proposal, Veto
@@ -53,19 +51,8 @@ def proposal_for(census: Census, member: GroupNode, action: RequestedAction) -> 
     elif action is RequestedAction.QUARANTINE:
         plan = Plan.QUARANTINE
     else:
-        is_owed = member.record.termination_reason == names.UNHEALTHY and not _is_extra(census, member)
-        plan = Plan.REPLACE if is_owed else Plan.REMOVE
+        plan = slots.termination_plan(member.record.termination_reason, census.group, member, census.members)
     return Proposal(census, member, action, plan)
-
-
-def _is_extra(census: Census, member: GroupNode) -> bool:
-    """Whether the pool has its size without this failed node, because of a surge."""
-    if (provider := provider_of(census.group, RequestedAction.REPAIR)) is None:
-        return False
-    if provider.capabilities.surges_by_detaching:
-        return bool(member.record.surge_node)
-    staying = (one for one in census.members if not one.is_gone and not (one.operation and one.operation.committed_at))
-    return member.uid in census.surged or any(one.record.surge_node == member.uid for one in staying)
 
 
 class _Admission:

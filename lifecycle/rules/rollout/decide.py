@@ -92,16 +92,23 @@ def decide(snapshot: GroupSnapshot) -> GroupDecision:
     are_counted_left = any(
         counted.is_queued if group.rolls_only else counted.drift_reasons for counted in snapshot.node_counts
     )
+    is_known = is_complete and not group.problem  # which members are out of date
     is_going_on = are_counted_left or not _are_passed_over(left)
     is_under_way = any(slots.is_in(member, Kind.UPDATE) for member in left) or (
         is_going_on and group.is_rolling(snapshot.fleet)
     )
     if not is_under_way:
-        memory = replace(memory, rollout=None, canary="", has_passed_canary=False, has_recounted=False)
+        memory = replace(
+            memory,
+            rollout=None if is_known else memory.rollout,
+            canary="",
+            has_passed_canary=False,
+            has_recounted=False,
+        )
     recount = _hosts_of_first_pods(left) if memory.canary and not memory.has_recounted else ()
     memory = replace(memory, has_recounted=memory.has_recounted or bool(recount))
     roll = group.roll
-    if roll and roll.at <= now and is_complete and not is_going_on:
+    if roll and roll.at <= now and is_known and not is_going_on:
         has_expired = group.roll_expires_at is not None and group.roll_expires_at <= now
         roll = None if has_expired else _narrowed(roll, left, now)
     return GroupDecision(

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from lifecycle.model.operation import Health, Kind, Phase, RequestedAction, Slot
+from lifecycle.model import names
+from lifecycle.model.groups import Group
+from lifecycle.model.operation import Health, Kind, Phase, Plan, RequestedAction, Slot
 from lifecycle.model.snapshot import GroupSnapshot
 from lifecycle.model.text import join_truncated
 from lifecycle.model.view import GroupNode
@@ -73,6 +75,29 @@ def surged(members: Sequence[GroupNode]) -> set[str]:
     """The members, by UID, for which a surge node has joined."""
     present = {member.uid for member in members if not member.is_gone}
     return {member.uid for member in members if member.record.surge_node in present and not member.is_gone}
+
+
+def is_surged(group: Group, member: GroupNode, members: Sequence[GroupNode]) -> bool:
+    """A machine that was detached from its pool stays extra, as the pool itself replaces a surge node that goes."""
+    if member.is_gone or not member.record.surge_node:
+        return False
+    return (group.provider is not None and group.provider.capabilities.surges_by_detaching) or member.uid in surged(
+        members
+    )
+
+
+def termination_plan(reason: str, group: Group | None, member: GroupNode, members: Sequence[GroupNode]) -> Plan:
+    """A failed node is replaced, unless the pool has its size without it because of a surge."""
+    if reason != names.UNHEALTHY:
+        return Plan.REMOVE
+    if group is None or group.provider is None:
+        return Plan.REPLACE
+    staying = (one for one in members if not one.is_gone and not (one.operation and one.operation.committed_at))
+    is_surge_node = any(one.record.surge_node == member.uid for one in staying)
+    is_extra = is_surged(group, member, members) or (
+        is_surge_node and not group.provider.capabilities.surges_by_detaching
+    )
+    return Plan.REMOVE if is_extra else Plan.REPLACE
 
 
 def surge_nodes(members: Sequence[GroupNode]) -> set[str]:

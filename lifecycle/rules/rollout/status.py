@@ -11,6 +11,7 @@ from lifecycle.model.objects import Condition
 from lifecycle.model.operation import Blocker, Kind, Slot
 from lifecycle.model.snapshot import GroupSnapshot
 from lifecycle.model.text import join_truncated
+from lifecycle.model.view import GroupNode
 from lifecycle.rules.node.conditions import condition, merged
 from lifecycle.rules.rollout import rolling_out, slots
 from lifecycle.rules.rollout.admission import Admissions
@@ -72,27 +73,22 @@ def _progressing(snapshot: GroupSnapshot, group: Group, admissions: Admissions) 
     at_work = (one for one in operations if one.slot is Slot.HELD or one.is_adding_a_machine)
     moving = [one for one in at_work if not (one.blocker and one.blocker.is_standstill)]
     stopped = [*(blocker for blocker in admissions.blockers if blocker.is_standstill), *held_back]
-    drift_reasons = [*filter(None, lasting), *stopped, *([] if moving else [*stuck, *admissions.blockers])]
+    causes = [*filter(None, lasting), *stopped, *([] if moving else [*stuck, *admissions.blockers])]
     if overlapping and not moving:
-        drift_reasons.append(
+        causes.append(
             Blocker("OverlappingGroups", f"Also in another group, so left alone: {join_truncated(overlapping)}")
         )
-    surged = slots.surged(admissions.snapshot.members)
-    if not moving and (
-        surplus := [
-            member.name for member in admissions.snapshot.members if member.uid in surged and not member.record.action
-        ]
-    ):
+    if not moving and (surplus := _left_over(group, admissions.snapshot.members)):
         message = (
             f"A surge machine stands in for each of these, so `nodelife terminate` them: {join_truncated(surplus)}"
         )
-        drift_reasons.append(Blocker("SurgeLeftOver", message))
-    if drift_reasons:
+        causes.append(Blocker("SurgeLeftOver", message))
+    if causes:
         return condition(
             names.PROGRESSING,
             False,
-            drift_reasons[0].reason,
-            "\n".join(dict.fromkeys(blocker.message for blocker in drift_reasons[:5])),
+            causes[0].reason,
+            "\n".join(dict.fromkeys(blocker.message for blocker in causes[:5])),
         )
     if not moving:
         return condition(names.PROGRESSING, True, "Idle", "No work is due")
@@ -102,6 +98,10 @@ def _progressing(snapshot: GroupSnapshot, group: Group, admissions: Admissions) 
         if blocker.reason in ("OperationStuck", "NodesSkipped")
     ]
     return condition(names.PROGRESSING, True, "Working", "\n".join(notes))
+
+
+def _left_over(group: Group, members: Sequence[GroupNode]) -> list[str]:
+    return [one.name for one in members if not one.record.action and slots.is_surged(group, one, members)]
 
 
 def fleet_status(

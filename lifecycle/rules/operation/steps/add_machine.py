@@ -20,6 +20,8 @@ class AddMachine(CallProvider):
     @classmethod
     def run(cls, ctx: StepContext) -> StepAnswer:
         operation, node_workloads = ctx.operation, ctx.snapshot.node_workloads
+        if ctx.group is None:
+            return End(operation, Phase.CANCELLED, "its group was deleted")
         if operation.surged_at:
             return ask(ctx, ProviderAction.SURGE, replace_it=True)
         if (node := ctx.snapshot.node) is None or (provider := provider_of(ctx.group, operation.action)) is None:

@@ -23,7 +23,8 @@ from lifecycle.rules.operation import local_volumes, node_return
 from lifecycle.rules.operation.providers import provider_of, target_of
 from lifecycle.rules.operation.recovery import with_ready_before
 from lifecycle.rules.operation.step import Blocked, Do, Done, NodeState, Step, StepAnswer, StepContext, Switch
-from lifecycle.rules.operation.waiting import await_safety, put_back
+from lifecycle.rules.operation.waiting import await_safety, census_of, put_back
+from lifecycle.rules.rollout import slots
 
 NO_PROVIDER = Blocker(
     "NoProvider", "Drained, and no provider can end this machine: switch it off, then delete the Node", True
@@ -48,6 +49,8 @@ class Commit(Step):
             return Blocked(operation, NO_PROVIDER, (work.POLICIES,))
         if answer := await_safety(ctx, max_age=timedelta()) or _mind_local_volumes(ctx, group):
             return answer
+        if (plan := _plan_by_now(ctx)) is not operation.plan:
+            return Do(replace(operation, plan=plan), Fetch.AGAIN)
         if snapshot.node_workloads is None or not snapshot.is_confirmed:
             return Do(operation, Fetch.CONFIRMATION)
         if answer := _mind_the_pods_that_stay(ctx, group, snapshot.node_workloads):
@@ -56,6 +59,14 @@ class Commit(Step):
         mark = replace(mark, committed_at=ctx.now, boot_id=node.boot_id, before=before)
         marked = with_marks(node, replace(evaluation.marks, operation=mark))
         return Do(replace(operation, provider=provider), WriteNode(marked))
+
+
+def _plan_by_now(ctx: StepContext) -> Plan:
+    """Whether a failed node is owed a replacement changes as surge nodes come and go."""
+    if ctx.operation.kind is not Kind.TERMINATE:
+        return ctx.operation.plan
+    own, census = census_of(ctx)
+    return slots.termination_plan(ctx.operation.termination_reason, ctx.group, own, census.members)
 
 
 def committed(operation: Operation, evaluation: NodeEvaluation, mark: OperationMark) -> Operation:

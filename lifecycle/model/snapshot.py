@@ -87,7 +87,7 @@ class NodeSnapshot(Struct, frozen=True):
     record: NodeRecord = NodeRecord()
     auto_preserve: bool | None = None
     operation: Operation | None = None
-    marked_operation_is_known: bool = True  # False if the Node's marks name one that this database never had
+    unknown_operation: str = ""  # the id in the Node's marks, if this database never had it
     seeing_since: datetime | None = None  # None while the watcher cannot see the nodes
     guests: Blocker | None = None  # virtual machines that must leave first
 

@@ -50,7 +50,7 @@ def _as_safety_checks_see(record: NodeRecord, operation: Operation | None) -> ob
 
 class Journal:
     def __init__(self, ctx: ReconcileContext) -> None:
-        self._this = ctx
+        self._ctx = ctx
         self.record = self._stored_record = ctx.stored.record or NodeRecord()
         self.operation = self._stored_operation = ctx.stored.operation
         self._ended: list[Operation] = []
@@ -82,17 +82,17 @@ class Journal:
 
     def declare(self, *pending_writes: PendingWrite) -> list[StoredWrite]:
         with self.commit() as (tx, _):
-            return tx.declare(self._this.owner, pending_writes)
+            return tx.declare(self._ctx.owner, pending_writes)
 
     @contextmanager
     def commit(self) -> Iterator[tuple[Records, Wakes]]:
-        with self._this.commit() as (tx, wakes):
+        with self._ctx.commit() as (tx, wakes):
             # Also when it is unchanged, as that fails if its group has ended it meanwhile.
             for operation in filter(None, (*self._ended, self.operation)):
                 tx.save_operation(operation)
             if self.record != self._stored_record:
                 is_needed = self.record.groups or self.record.action or self.record.problems
-                tx.save_record(self._this.key, self.record if is_needed else None)
+                tx.save_record(self._ctx.key, self.record if is_needed else None)
             tx.record(self._rows)
             self._wake_others(wakes)
             yield tx, wakes
@@ -112,7 +112,7 @@ class Journal:
             groups |= {operation.group for operation in (*self._ended, after) if operation and operation.group}
             for name in groups:
                 wakes.add(
-                    work.group_key(name), urgent=frees_slot or awaits_slot or (is_news and self._this.claim.is_urgent)
+                    work.group_key(name), urgent=frees_slot or awaits_slot or (is_news and self._ctx.claim.is_urgent)
                 )
         if frees_slot or _as_safety_checks_see(records[0], before) != _as_safety_checks_see(records[1], after):
             wakes.topics.add(work.SLOTS)

@@ -41,6 +41,8 @@ def reconcile_node(ctx: ReconcileContext) -> work.Requeue:
     snapshot = reads.with_node(ctx, journal, snapshot, ctx.read_node(key.name, key.uid))
     for _ in range(MOST_EFFECTS):
         snapshot = replace(snapshot, now=ctx.now(), record=journal.record, operation=journal.operation)
+        if snapshot.unknown_operation in journal.operation_ids:  # this pass has taken it up, and may have ended it
+            snapshot = replace(snapshot, unknown_operation="")
         decision = decide(snapshot)
         journal.note(decision.operation, decision.rows, decision.record)
         if decision.effect is None:

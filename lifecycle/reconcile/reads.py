@@ -23,11 +23,11 @@ MOST_CANDIDATES = 20
 def with_node(ctx: ReconcileContext, journal: Journal, snapshot: NodeSnapshot, node: Node | None) -> NodeSnapshot:
     """The snapshot with a Node that was just read."""
     mark = marks_to_show(node).operation if node else None
-    is_known = mark is None or mark.id in journal.operation_ids
-    if mark and not is_known:
+    unknown = ""
+    if mark and mark.id not in journal.operation_ids:
         with ctx.state.statements() as tx:
-            is_known = tx.is_known(mark.id)
-    return replace(snapshot, node=node, marked_operation_is_known=is_known, is_confirmed=False)
+            unknown = "" if tx.is_known(mark.id) else mark.id
+    return replace(snapshot, node=node, unknown_operation=unknown, is_confirmed=False)
 
 
 def reread(ctx: ReconcileContext, journal: Journal, snapshot: NodeSnapshot) -> NodeSnapshot:

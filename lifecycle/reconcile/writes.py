@@ -38,7 +38,7 @@ def write(ctx: ReconcileContext, journal: Journal, snapshot: NodeSnapshot, effec
         return reread(ctx, journal, snapshot)
     if written.is_deleting and not effect.desired.metadata.finalizers:  # that write may have been its last
         return reread(ctx, journal, snapshot)
-    return replace(snapshot, node=written, marked_operation_is_known=True)
+    return replace(snapshot, node=written)
 
 
 def _node(snapshot: NodeSnapshot) -> Node:

@@ -110,7 +110,7 @@ class Gates:
                 one.uid != node.uid
                 and not is_joining
                 and was_out(present)
-                and (is_automatic(one) or self.past.throughout(was_out, WATCHER_LAG))
+                and ((is_automatic(one) and one.spec.unschedulable) or self.past.throughout(was_out, WATCHER_LAG))
             )
 
         least = int(kind != "update" or node.is_control_plane)

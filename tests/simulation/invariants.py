@@ -3,6 +3,8 @@
 import json
 from collections import Counter, defaultdict
 
+from msgspec.structs import replace
+
 from lifecycle.model import names
 from tests.simulation import truth
 from tests.simulation.gates import Gates
@@ -10,6 +12,15 @@ from tests.simulation.past import WATCHER_LAG, Past, require
 from tests.simulation.truth import is_automatic, is_in, marked, marks, pool
 
 MOST_PASSES = 5000
+
+
+def _only_rewords(before, after):
+    """The timer may bring the details of a skip up to date. It must not be what begins or ends one."""
+    was, now = (node.annotations.get(names.WAITING, "") for node in (before, after))
+    is_still_skipped = was != now and all(text.startswith("skipped:") for text in (was, now))
+    return is_still_skipped and after == replace(
+        before, metadata=replace(before.metadata, annotations={**before.annotations, names.WAITING: now})
+    )
 
 
 class Invariants:
@@ -85,7 +96,7 @@ class Invariants:
     # Nodes.
 
     def on_node_write(self, before, after):
-        self.writes += 1
+        self.writes += not _only_rewords(before, after)
         name, was, now = before.name, before.spec.unschedulable, after.spec.unschedulable
         is_asked = any(names.GROUP in key for key in before.annotations) or before.metadata.finalizers
         require(pool(before) != "none" or is_asked or before.status.conditions[1:], "untouched unasked", name)

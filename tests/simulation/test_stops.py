@@ -280,3 +280,15 @@ def test_a_drain_of_a_dead_node_needs_a_person(world):
     world.run()
     (drain,) = world.operations()
     assert (drain.blocker.reason, drain.blocker.is_stuck) == ("NodeUnreachable", True)
+
+
+def test_pods_that_a_dead_node_never_stops_do_not_abort_its_termination(world):
+    world.node("n1")
+    world.app("db", "StatefulSet")
+    world.node("n2")
+    world.hook_seconds = 30
+    world.group(drain={"timeout": "20s", "onTimeout": "Abort"}, hooks={"preAction": ["backup"]})
+    world.cluster.power_off("n1")
+    world.terminate("n1")
+    world.run()
+    assert world.phases("n1") == ["Succeeded"]

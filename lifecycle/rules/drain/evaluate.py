@@ -63,6 +63,7 @@ class _Assessment:
     ) -> None:
         self.snapshot, self.node, self.operation, self.node_workloads = snapshot, node, operation, node_workloads
         self.requests, self.now, self.memory = requests, snapshot.now, operation.drain
+        self.goes_on_regardless = operation.kind in (Kind.TERMINATE, Kind.PRESERVE)  # of pods that never stop
         self.clocks = {request.id: clock for request in requests if (clock := self.memory.clocks.get(request.id))}
         self.decisions = {
             request.id: decide_pods(node, request.options, node_workloads, self.memory, self.now)
@@ -139,7 +140,8 @@ class _Assessment:
         self.awaited |= {decision.pod.uid: decision.pod for decision in pending}
         if pending:
             self._wake_at(clock.deadline)
-            if self._has_aborted(request):
+            is_given_up = self.goes_on_regardless and all(self._will_not_stop(one, options, clock) for one in pending)
+            if self._has_aborted(request) and not is_given_up:
                 headline = f"Timed out after {options.timeout} with {count(len(pending), 'pod')} left; still cordoned"
                 blocker = summary(headline, ((decision.pod, Blocker("", "not gone")) for decision in pending))
                 return DrainStatus(
@@ -213,8 +215,9 @@ class _Assessment:
             trouble = "is silent" if self.node.is_silent else "cannot stop them"
             blocker = summary(f"The kubelet {trouble}, so these pods may still be running: {left}", notes)
             is_given_up = not holding_back
-            goes_on = is_given_up and self.operation.kind in (Kind.TERMINATE, Kind.PRESERVE)
-            unreachable = Blocker(DrainState.UNREACHABLE, blocker.message, not goes_on)
+            unreachable = Blocker(
+                DrainState.UNREACHABLE, blocker.message, not (is_given_up and self.goes_on_regardless)
+            )
             return DrainStatus(request, DrainState.UNREACHABLE, unreachable, len(pending), is_given_up, is_given_up)
         blocker = summary(f"Past its timeout of {options.timeout}, with {left}" if is_late else left, notes)
         if reasons := {note.reason for _, note in notes} & {REPLACEMENT_FAILED, DEADLOCK}:
@@ -235,7 +238,7 @@ class _Assessment:
         if decision.action is not PodAction.LEAVING:
             return False
         is_broken = not self.node.is_ready or self.snapshot.record.health is Health.FAILED
-        if self.node.is_silent or not (is_broken and self.operation.kind in (Kind.TERMINATE, Kind.PRESERVE)):
+        if self.node.is_silent or not (is_broken and self.goes_on_regardless):
             return self.node.is_silent
         self._wake_at(overdue_at := STOP_MARGIN + self._due_by(decision.pod, options, clock))
         return overdue_at <= self.now

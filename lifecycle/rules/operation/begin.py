@@ -36,7 +36,7 @@ def begin_drain(evaluation: NodeEvaluation, now: datetime) -> Operation | None:
 def orphaned_mark(snapshot: NodeSnapshot, evaluation: NodeEvaluation) -> OperationMark | None:
     """The mark of an operation that cannot be cancelled, and that this database never had."""
     mark = evaluation.marks.operation
-    if mark is None or snapshot.marked_operation_is_known or (snapshot.operation and snapshot.operation.id == mark.id):
+    if mark is None or mark.id != snapshot.unknown_operation:
         return None
     is_terminating = mark.kind is Kind.TERMINATE and evaluation.node.is_terminating
     return mark if mark.committed_at or is_terminating or not step_of(mark).can_cancel else None

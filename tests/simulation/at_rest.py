@@ -18,6 +18,10 @@ def check_at_rest(world):
 
 def _needs_no_timer(world):
     """Whatever would happen at the next 30 s look should have happened already."""
+    for _ in range(20):  # so that a deadline which falls on this very moment is not taken for the timer's work
+        if not world.service.queue.has_work_within(1):
+            break
+        world.run(1)
     before = world.invariants.writes
     world.recheck()
     require(world.invariants.writes == before, "needs no timer", "the service had more to do")
@@ -73,6 +77,8 @@ def _groups(world):
 
 def _audit_log(world):
     actions = ("cordon", "uncordon", "evict")
-    rows = Counter((row.name, row.action) for row in world.service.database.rows if row.action in actions)
-    changes = world.invariants.changes
-    require(rows == changes, "one row for each change", f"missing {dict(changes - rows)}, extra {dict(rows - changes)}")
+    recorded = [row for row in world.service.database.rows if row.action in actions]
+    rows = Counter((row.name, row.action) for row in recorded)
+    in_doubt = Counter((row.name, row.action) for row in recorded if row.detail.get("unconfirmed"))
+    missing, extra = world.invariants.changes - rows, rows - world.invariants.changes - in_doubt
+    require(not missing and not extra, "one row for each change", f"missing {dict(missing)}, extra {dict(extra)}")

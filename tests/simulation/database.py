@@ -248,7 +248,7 @@ class Database:
         for row in rows:
             if row.dedupe is None or row.dedupe not in self.deduped:
                 self.deduped.add(row.dedupe)
-                self.rows.append(row)
+                self.rows.append(replace(row, detail={**row.detail, flag: True}) if flag else row)
                 if "pod" in row.detail:
                     self._pod_rows.append((self.clock.now(), row))
 
@@ -262,7 +262,7 @@ class Database:
             owner, stored = self.pending_writes.get(one.id, (None, None))
             is_open, has_happened = stored and not stored.is_settled, any(one is other for other in happened)
             if has_happened:
-                self.record(row for row in one.pending.rows if is_open or row.dedupe)
+                self.record((row for row in one.pending.rows if is_open or row.dedupe), flag=flag)
             if is_open and has_happened and one.pending.facts is not None:
                 self.pending_writes[one.id] = owner, stored._replace(is_settled=True)
             elif is_open:

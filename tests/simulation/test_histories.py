@@ -10,7 +10,19 @@ from tests.simulation import history, reach
 from tests.simulation.scenario import draw_faults
 
 SEEDS = range(1000)
-ONCE_BROKEN = [1874, 2841, 3475, 7179, 9750, 10652, 10769, 13385, 16166, 29378]  # until what a seed stands for changes
+ONCE_BROKEN = [
+    1874,
+    2841,
+    3475,
+    7179,
+    9750,
+    10652,
+    10769,
+    13385,
+    16166,
+    29378,
+    62371,
+]  # until what a seed stands for changes
 
 
 @pytest.fixture(scope="module")

@@ -45,6 +45,11 @@ class WorkQueue:
         row.lease, row.due_at, row.is_woken = str(next(self._leases)), None, False
         return WorkLease(key, row.lease, True, row.topics, 0)
 
+    def has_work_within(self, seconds):
+        return any(
+            row.due_at is not None and row.due_at < self.timeline.seconds + seconds for row in self.rows.values()
+        )
+
     def holds(self, claim):
         return claim.key in self.rows and self.rows[claim.key].lease == claim.lease
 

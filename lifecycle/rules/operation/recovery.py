@@ -24,5 +24,6 @@ def with_ready_before(
         return not keeps_to_it and lost_claims.isdisjoint(pod.claims)
 
     workloads = {pod.workload: workload for pod, workload in taken if workload and is_expected(pod)}
-    before = {name: serving_before(one) for name, one in workloads.items() if name not in memory.ready_before}
+    # The most that were seen, as another drain may have had some of them out when this one began.
+    before = {name: max(serving_before(one), memory.ready_before.get(name, 0)) for name, one in workloads.items()}
     return replace(operation, drain=replace(memory, ready_before={**memory.ready_before, **before}))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from lifecycle.model import names
 from lifecycle.model.groups import Group
-from lifecycle.model.operation import Health, Kind, Phase, Plan, RequestedAction, Slot
+from lifecycle.model.operation import Health, Kind, Phase, Plan, Slot
 from lifecycle.model.snapshot import GroupSnapshot
 from lifecycle.model.text import join_truncated
 from lifecycle.model.view import GroupNode
@@ -102,11 +102,8 @@ def termination_plan(reason: str, group: Group | None, member: GroupNode, member
 
 def surge_nodes(members: Sequence[GroupNode]) -> set[str]:
     """The surge nodes, by UID, of members that are yet to be removed. Replacing one would lose track of the surge."""
-    return {
-        member.record.surge_node
-        for member in members
-        if member.record.action is RequestedAction.UPDATE and not member.is_gone
-    } - {""}
+    leaving = (member for member in members if member.record.action or is_in(member, Kind.TERMINATE))
+    return {member.record.surge_node for member in leaving if not member.is_gone} - {""}
 
 
 def size_of(members: Sequence[GroupNode], others: int = 0) -> int:

@@ -1,5 +1,6 @@
 """One control plane for most tests. Those that break it, or change the whole fleet, bring their own."""
 
+import os
 import signal
 
 import pytest
@@ -9,6 +10,8 @@ from tests.world import World
 
 # A background job starts with Ctrl-C ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# The tests are short of CPU and not of memory, and the control planes' garbage collectors take much of it.
+os.environ.setdefault("GOGC", "400")
 
 
 @pytest.fixture(scope="session")

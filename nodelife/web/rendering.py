@@ -45,7 +45,7 @@ _templates.filters.update(
     counted=lambda number, noun: count(number, noun).replace(str(number), f"{number:,}"),
     duration=wording.length,
     number="{:,}".format,
-    format_rfc3339=format_rfc3339,
+    stamp=format_rfc3339,
     took=wording.took,
 )
 _templates.globals.update(NO_GROUP=NO_GROUP, status=wording.status, who=wording.who)

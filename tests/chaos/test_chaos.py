@@ -19,10 +19,11 @@ def test_every_kind_of_fault_once(tmp_path):
 
 
 def test_the_observer_catches_promises_that_are_broken_on_purpose(tmp_path):
-    report = run(0, seed=7, folder=tmp_path, env={"PYTHONPATH": str(Path(__file__).with_name("sabotage"))})
+    """The seed's round has reboots, control-plane nodes, and no surge that would keep it within its budget."""
+    report = run(0, seed=282, folder=tmp_path, env={"PYTHONPATH": str(Path(__file__).with_name("sabotage"))})
     kinds = {violation.partition(":")[0] for violation in report.violations}
     assert kinds >= {"budget exceeded", "foreign cordon lifted", "acted on while it held pods", "audit"}
-    assert kinds >= {"service down", "back too soon"}
+    assert kinds >= {"service down", "back too soon", "quorum at stake"}
 
 
 def pod(name, *, is_detached=False, is_deleting=False):

@@ -130,7 +130,7 @@ def test_a_termination_waits_for_a_new_group_that_the_watcher_has_yet_to_see(wor
         world.stage.add_group(world.name, {"provider": {"webhook": {"url": machines.url}}})
         world.annotate(node, {names.TERMINATE: "ScaleDown"})
         assert world.wait_rows(node, "wait")[0].to_state == "ViewStale"
-        world.settle()
+        world.stage.wait_idle()
         assert (len(world.operations(node)), world.writes(node)) == (1, [])
     world.wait_gone(node)
     assert [one.node_group for one in world.operations(node)][-1] == world.name

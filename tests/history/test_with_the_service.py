@@ -15,6 +15,7 @@ from lifecycle.kube.api import Json
 from lifecycle.model import names
 from lifecycle.store.database import connect
 from lifecycle.store.roles import Role, grant_roles
+from nodelife.sandbox.machines import Machines
 from nodelife.sandbox.waiting import until
 from tests.history.hook import listening
 from tests.history.manual import ROOT, examples
@@ -28,7 +29,7 @@ COMMANDS = [line for block in examples(ROOT / "docs/audit.md", "sh") for line in
 
 @pytest.fixture(scope="module")
 def scene(own_stage):
-    """n1 is drained and held, n2 is stuck, and n3 flaps and was cordoned with kubectl."""
+    """n1 is drained and held, n2 is stuck, and n3 flaps and was cordoned with kubectl. r1 has been rolled."""
     stage, box = own_stage, own_stage.box
     box.add_node("n1", labels={"pool": "workers"})
     box.add_namespace("shop")
@@ -41,6 +42,12 @@ def scene(own_stage):
         stage.add_group("workers")
         for node in ("n1", "n2", "n3"):
             stage.wait_for(node, names.UP_TO_DATE)
+        with Machines(box) as machines:
+            box.add_node("r1", labels={"pool": "rolled"}, annotations={names.NEEDS_UPDATE: ""})
+            stage.add_group(
+                "rolled", {"rollout": {"start": "Automatic"}, "provider": {"webhook": {"url": machines.url}}}
+            )
+            until(lambda: stage.query("SELECT FROM rollouts WHERE finished_at IS NOT NULL"), what="the rollout to end")
         box.kubectl("cordon", "n3")
         for _ in range(2):
             box.kill_node("n3")
@@ -101,6 +108,7 @@ def test_the_answers_match_what_happened(ask):
         ("workers", ["alice"], "Drained"),
         ("workers", ["alice"], "Draining"),
         ("workers", [], None),
+        ("rolled", [], None),
     ]
     assert [(one["node"], one["outages"]) for one in answer("report", "flaps", "--since", "1h")] == [("n3", 2)]
     assert {row["name"] for row in answer("audit", "--group", "workers", "--action", "cordon")} == {"n1", "n2", "n3"}

@@ -2,11 +2,12 @@
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from lifecycle.kube import paths
 from lifecycle.kube.errors import ApiError
 from lifecycle.model import names
-from lifecycle.providers.table import unapplied
+from lifecycle.providers.table import ProviderSpec, unapplied
 from nodelife.crds import fleet_crd, node_group_crd
 
 SELECTOR = {"selector": {"matchLabels": {"pool": "crd-test"}}}
@@ -54,7 +55,11 @@ def freeze(start, until):
 def test_a_valid_group_means_the_same_with_the_servers_defaults(box, spec):
     written, stored = unapplied("a", SELECTOR | spec), unapplied("a", submit(box, SELECTOR | spec))
     assert (written.problem, stored.problem) == ("", "")
-    assert stored.spec == written.spec
+    assert with_typed_provider(stored.spec) == with_typed_provider(written.spec)
+
+
+def with_typed_provider(spec):
+    return replace(spec, provider=msgspec.convert(spec.provider, ProviderSpec | None))
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,3 @@
 `world` wires the models together, `scenario` and `faults` draw a history, and `invariants` judges it. Nothing here
 opens a socket, but for `test_models`, which holds the models against the real servers.
 """
-
-import structlog
-
-structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("critical"), cache_logger_on_first_use=True)

@@ -4,6 +4,8 @@ import json
 from collections import Counter, defaultdict
 from random import Random
 
+from structlog.testing import capture_logs
+
 from lifecycle.model import names, work
 from lifecycle.model.groups import halt_key
 from lifecycle.rules.node.control_plane import as_peers, peers_of
@@ -76,7 +78,8 @@ class World:
             self.timeline.run(2)  # creation times have whole seconds
             self.service.start()
             self.moment("start")
-        self.timeline.run(seconds)
+        with capture_logs():  # the story tells it better
+            self.timeline.run(seconds)
 
     def recheck(self):
         """What the service's 30 s timer would do."""
@@ -84,7 +87,7 @@ class World:
         wakes.add_all(self.service.queue.rows)
         self.timeline.tell("the 30 s timer fires")
         self.service.queue.wake(wakes)
-        self.timeline.run(0.5)
+        self.run(0.5)
 
     # What people do. Each writes what the command of that name writes.
 

@@ -1,4 +1,4 @@
-"""Python runs this in any process that has this folder on PYTHONPATH. It breaks six promises on purpose."""
+"""Python runs this in any process that has this folder on PYTHONPATH. It breaks seven promises on purpose."""
 
 from lifecycle.rules.drain import pacing
 from lifecycle.rules.node import ownership

@@ -88,7 +88,8 @@ def upgraded_operation(old: Json) -> Json:
         "call": call,
         "action": RequestedAction.REPAIR if is_repair else _ACTIONS.get(kind),
     }
-    new |= {"slot": Slot.HELD if old.get("has_slot") else Slot.NONE, "drained_at": old.get("left_load_balancers_at")}
+    drained_at = old.get("left_load_balancers_at") or (None if kind == "surge" else old.get("acted_at"))
+    new |= {"slot": Slot.HELD if old.get("has_slot") else Slot.NONE, "drained_at": drained_at}
     new["drain"] = old.get("drain", {}) | {"has_taken_pods": bool(old.get("drain", {}).get("first_generation"))}
     if kind == "surge":
         new |= {"kind": "update", "surged_at": new.pop("acted_at", None)}

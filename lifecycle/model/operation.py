@@ -166,6 +166,7 @@ class Call(Stored, frozen=True):
     message: str = ""
     again_at: datetime | None = None
     machine_is_gone: bool = False
+    is_undelivered: bool = False  # it has not been sent, or was turned away each time
 
 
 # What is stored keeps the names that it was first given.

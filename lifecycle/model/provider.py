@@ -66,6 +66,7 @@ class Answer(Struct, frozen=True):
     outcome: Outcome
     message: str = ""
     machine_is_gone: bool = False  # with DONE: an update ended the machine, so its Node may be deleted
+    was_turned_away: bool = False  # with RETRY: the provider did not take this request in
 
 
 class RunSpec(Part, frozen=True):

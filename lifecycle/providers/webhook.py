@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from urllib3.exceptions import HTTPError, LocationParseError, NewConnectionError, SSLError
 from urllib3.util import Url
 
-from lifecycle.model.errors import NodelifeError
 from lifecycle.model.policy import SecretRef, Spec, Updates, doc
 from lifecycle.model.provider import Answer, Capabilities, Outcome, ProviderRequest, Target
 from lifecycle.providers.credentials import read_secret
@@ -103,9 +102,11 @@ class Webhook(Driver[WebhookSpec]):
                 response = pool.urlopen("POST", address, False, body=body, headers=headers, preload_content=False)
                 response.close()
         except (HTTPError, OSError) as error:
-            raise NodelifeError(f"no answer from {url.netloc}: {_cause(error)}") from None
+            message = f"{self.name}: no answer from {url.netloc}: {_cause(error)}"
+            return Answer(Outcome.RETRY, message, was_turned_away=isinstance(error, NewConnectionError))
         note = "; redirects are not followed" if 300 <= response.status < 400 else ""
-        return Answer(outcome_of(response.status), f"{url.netloc} answered {response.status}{note}")
+        message = f"{url.netloc} answered {response.status}{note}"
+        return Answer(outcome_of(response.status), message, was_turned_away=response.status in (408, 429, 503))
 
     def _url(self) -> Url:
         try:

@@ -59,6 +59,7 @@ def call_provider(
     request, operation = effect.request, journal.current
     row = _row(journal, Action.PROVIDER, request.action, provider=effect.provider.name)
     row = replace(row, detail={**row.detail, "action": request.action}, dedupe=f"provider:{request.idempotency_key}")
+    journal.note(replace(operation, call=replace(operation.call, is_undelivered=False)))  # in case we never hear
     declared = journal.declare(*([] if operation.call.count else [PendingWrite((row,))]))
     answer = ctx.provider_for(effect.provider).call(request)
     call = answered(operation.call, answer, ctx.now(), ctx.clock.jitter())

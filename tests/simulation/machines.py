@@ -65,7 +65,9 @@ class Machines:
             self.timeline.tell(f"nodelife asks {provider} to {request.action} {request.target.name}: {mood}")
             self.world.moment("call")
             if mood in (503, 422) or (provider == "job" and request.action != "update"):
-                return Answer(Outcome.RETRY if mood == 503 else Outcome.FAILED, f"it answered {mood}")
+                return Answer(
+                    Outcome.RETRY if mood == 503 else Outcome.FAILED, f"it answered {mood}", was_turned_away=mood == 503
+                )
             node = node or self.world.invariants.last_seen[request.target.uid]
             self.world.invariants.on_order(request, node)
             order = self.orders[request.idempotency_key] = Order(request, provider, node)

@@ -190,3 +190,72 @@ def test_a_node_that_goes_before_its_provider_accepts_anything_is_not_awaited_fo
     world.cluster.delete_node("n1")
     world.run(7200)
     assert (world.orders(), world.phases("n1")) == ([], ["Halted"])
+
+
+def test_a_reboot_before_the_provider_has_the_request_is_not_the_update(world):
+    world.node("n1", annotations=STALE)
+    world.machines.answers = [503]
+    world.group(rollout=AUTOMATIC)
+    world.run(0.4)
+    world.pause()
+    world.run(10)
+    world.machines.boot("n1")
+    world.run(10)
+    world.resume()
+    world.run(5)
+    assert (world.orders(), world.phases("n1"), world.is_cordoned("n1")) == (["update n1"], ["Returning"], True)
+    world.run()
+    assert world.phases("n1") == ["Succeeded"]
+
+
+def test_a_reboot_does_not_make_a_failed_job_a_success(world):
+    world.node("n1", annotations=STALE)
+    world.machines.answers = [422]
+    world.group("job", rollout=AUTOMATIC)
+    world.run(10)
+    world.machines.boot("n1")
+    world.run()
+    assert world.phases("n1") == ["Halted"]
+    world.retry("n1")
+    world.run()
+    assert (world.orders(), world.phases("n1")) == (["update n1"], ["Failed", "Succeeded"])
+
+
+@pytest.mark.parametrize("trouble", ["a pause", "a dead peer"])
+def test_the_safety_checks_are_still_asked_once_the_node_is_gone(world, trouble):
+    world.nodes("cp1 cp2 cp3", is_control_plane=True)
+    world.machines.answers = [503]
+    world.group()
+    world.run(5)
+    world.terminate("cp1", "Unhealthy")
+    world.run(0.4)
+    world.pause() if trouble == "a pause" else world.cluster.power_off("cp2")
+    world.run(10)
+    world.cluster.delete_node("cp1")
+    world.run()
+    assert (world.orders(), world.phases("cp1")) == ([], ["Acting"])
+    world.resume() if trouble == "a pause" else world.machines.boot("cp2")
+    world.run()
+    assert (world.orders(), world.phases("cp1")) == (["terminate cp1"], ["Succeeded"])
+
+
+@pytest.mark.parametrize(("provider", "outcome"), [("reboot", "Failed"), (None, "Succeeded")])
+def test_a_termination_whose_node_is_deleted_succeeds_only_if_no_provider_was_to_be_asked(world, provider, outcome):
+    world.node("n1", annotations={names.PRE_ACTION_HOOK + "backup": ""})
+    world.group(provider)
+    world.terminate("n1", "Unhealthy")
+    world.run(10)
+    world.cluster.delete_node("n1")
+    world.run()
+    assert (world.orders(), world.phases("n1")) == ([], [outcome])
+
+
+def test_a_committed_node_whose_surge_node_has_gone_names_the_way_out(world):
+    world.node("n1", annotations=STALE)
+    world.machines.answers = [200, 503, 503, 503]
+    world.group(rollout=AUTOMATIC | {"maxUnavailable": 0, "maxSurge": 1})
+    world.run(13)
+    world.cluster.delete_node("new1")
+    world.run(4000)
+    assert world.orders() == ["surge n1"]
+    assert "`nodelife release --force n1`" in world.progressing().message

@@ -23,7 +23,7 @@ from lifecycle.rules.node.survey import surveyed
 from lifecycle.rules.operation import phases
 from lifecycle.rules.operation.advance import advance, guard
 from lifecycle.rules.operation.begin import adopt, begin_drain, orphaned_mark
-from lifecycle.rules.operation.cancel import cancel, reason_to_cancel
+from lifecycle.rules.operation.cancel import cancel, end_with_its_node, reason_to_cancel
 from lifecycle.rules.operation.draining import drain_requests, evaluate_drain
 from lifecycle.rules.operation.plans import step_of, takes_out_of_service
 from lifecycle.rules.operation.step import NodeState, StepContext
@@ -230,7 +230,7 @@ def _decide_for_gone(snapshot: NodeSnapshot) -> Decision:
     if (operation := snapshot.operation) is None:
         return Decision(NodeRecord())
     if step_of(operation).can_cancel and operation.phase is not Phase.HALTED and operation.plan is not Plan.PUT_BACK:
-        result = cancel(operation, snapshot.now, "the Node was deleted", is_node_gone=True)
+        result = end_with_its_node(operation, snapshot.group_of(operation), snapshot.now)
     else:
         result = advance(StepContext(snapshot, operation))
     rows = tuple(phases.rows_for(operation, result.operation, result.why))

@@ -6,10 +6,12 @@ from lifecycle.model import names
 from lifecycle.model.effects import (
     StepResult,
 )
+from lifecycle.model.groups import Group
 from lifecycle.model.operation import Kind, Operation, Phase, Plan
 from lifecycle.rules.node.evaluate import NodeEvaluation
 from lifecycle.rules.operation import phases
 from lifecycle.rules.operation.plans import step_of, steps_before
+from lifecycle.rules.operation.providers import provider_of
 from lifecycle.rules.operation.step import NodeState
 
 
@@ -21,11 +23,20 @@ def can_cancel(evaluation: NodeEvaluation, operation: Operation) -> bool:
     return step.can_cancel and not is_terminating and not evaluation.is_committed(operation)
 
 
-def cancel(operation: Operation, now: datetime, why: str, *, is_node_gone: bool = False) -> StepResult:
+def cancel(operation: Operation, now: datetime, why: str) -> StepResult:
     """One that has drained its node has served, unless a provider call was still to come."""
-    kinds = (Kind.DRAIN, Kind.PRESERVE, Kind.TERMINATE) if is_node_gone else (Kind.DRAIN, Kind.PRESERVE)
-    has_served = operation.phase is Phase.DRAINED and operation.kind in kinds
+    has_served = operation.phase is Phase.DRAINED and operation.kind in (Kind.DRAIN, Kind.PRESERVE)
     return phases.end(operation, Phase.SUCCEEDED if has_served else Phase.CANCELLED, now, why)
+
+
+def end_with_its_node(operation: Operation, group: Group | None, now: datetime) -> StepResult:
+    """The Node went before the commit point. Its hooks went with it, so its machine is not ours to end any more."""
+    why = "the Node was deleted"
+    if operation.kind is not Kind.TERMINATE or operation.phase is Phase.STARTING:
+        return cancel(operation, now, why)
+    if provider_of(group, operation.action) and not operation.follows_deletion:
+        return phases.end(operation, Phase.FAILED, now, f"{why} before the provider was asked to end its machine")
+    return phases.end(operation, Phase.SUCCEEDED if operation.phase is Phase.DRAINED else Phase.CANCELLED, now, why)
 
 
 def reason_to_cancel(evaluation: NodeEvaluation, operation: Operation) -> str:

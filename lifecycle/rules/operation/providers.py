@@ -29,4 +29,5 @@ def answered(call: Call, answer: Answer, now: datetime, jitter: float) -> Call:
     longest = LONGEST_POLL if answer.outcome is Outcome.WORKING else LONGEST_BACKOFF
     again_at = now + timedelta(seconds=min(2 ** min(call.count, 10), longest) * (0.5 + jitter / 2))
     outcome = Outcome.WORKING if (call.outcome, answer.outcome) == (Outcome.WORKING, Outcome.RETRY) else answer.outcome
-    return Call(call.attempt, call.count + 1, outcome, answer.message[:500], again_at, answer.machine_is_gone)
+    message, is_undelivered = answer.message[:500], call.is_undelivered and answer.was_turned_away
+    return Call(call.attempt, call.count + 1, outcome, message, again_at, answer.machine_is_gone, is_undelivered)

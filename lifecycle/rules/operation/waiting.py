@@ -39,7 +39,9 @@ def await_hooks(ctx: StepContext, prefix: str) -> Blocked | None:
 
 def census_of(ctx: StepContext) -> tuple[GroupNode, Census]:
     """The node as this pass has read it, and its group as the safety checks last saw it."""
-    safety, own = ctx.snapshot.safety, group_node_of(ctx.present.node, ctx.present.record, ctx.operation)
+    safety, operation, evaluation = ctx.snapshot.safety, ctx.operation, ctx.evaluation
+    gone = GroupNode(operation.node_uid, operation.node_name, operation=operation)  # its machine may still run
+    own = group_node_of(evaluation.node, evaluation.record, operation) if evaluation else gone
     assert safety is not None, "the policies are fetched first"
     members = (own, *(member for member in safety.members if member.uid != own.uid))
     others = tuple(member for member in safety.other_nodes if member.uid != own.uid)

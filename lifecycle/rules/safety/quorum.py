@@ -19,6 +19,8 @@ def quorum(proposal: Proposal) -> Veto | None:
         message = (
             f"Waiting for control-plane nodes to be Ready and in service: {join_truncated(one.name for one in out)}"
         )
+        if not member.is_ready and all(peer.is_ready and peer.operation for peer in out):  # they wait for this one
+            message += f". If they cannot go on without {member.name}, bring it back or replace it by hand"
         return Veto(Blocker("ControlPlaneBusy", message), waits_for=out)
     expected = {name for one in control_plane for name in read_peers(one.control_plane_peers)}
     if missing := expected - {one.name for one in control_plane}:

@@ -7,7 +7,7 @@ from lifecycle.rules.safety.check import Proposal, Veto
 
 def surge_node_ready(proposal: Proposal) -> Veto | None:
     member = proposal.member
-    if proposal.plan not in (Plan.SURGE_REPLACE, Plan.REMOVE_SURGED) or proposal.adds_a_machine:
+    if proposal.plan not in (Plan.SURGE_REPLACE, Plan.REMOVE_SURGED) or proposal.adds_a_machine or member.is_gone:
         return None
     other = next(
         (one for one in proposal.census.members if one.uid == member.record.surge_node and not one.is_gone), None

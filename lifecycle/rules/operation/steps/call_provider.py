@@ -4,10 +4,13 @@ from msgspec.structs import replace
 
 from lifecycle.model import effects as effects
 from lifecycle.model import work
-from lifecycle.model.operation import Blocker, Call, Phase, Plan
+from lifecycle.model.effects import Fetch
+from lifecycle.model.objects import Node
+from lifecycle.model.operation import Blocker, Call, Kind, Phase, Plan
 from lifecycle.model.provider import Outcome, Provider, ProviderAction, ProviderRequest
 from lifecycle.model.text import duration
-from lifecycle.rules.operation.providers import provider_of
+from lifecycle.rules.operation.node_return import before_of
+from lifecycle.rules.operation.providers import provider_of, target_of
 from lifecycle.rules.operation.step import (
     Again,
     Blocked,
@@ -41,7 +44,14 @@ class CallProvider(Step):
             return Switch(operation, Plan.NODE_GONE, "the Node is gone")
         if operation.call.machine_is_gone:
             return Switch(operation, Plan.MACHINE_GONE, "the machine is gone")
-        if ctx.has_rebooted and provider and provider.capabilities.can_withdraw:
+        if ctx.has_rebooted and operation.call.is_undelivered:
+            return _count_from_this_boot(ctx, ctx.snapshot.node)
+        if (
+            ctx.has_rebooted
+            and provider
+            and provider.capabilities.can_withdraw
+            and operation.call.outcome is not Outcome.FAILED
+        ):
             return Done(operation, "the machine has booted anew")
         return ask(ctx, ProviderAction.UPDATE, replace_it=True)
 
@@ -58,6 +68,15 @@ class CallProvider(Step):
             call, provider = Call(call.attempt + is_refused), provider_of(ctx.group, operation.action) or provider
         drain = replace(operation.drain, clocks={})
         return Again(replace(operation, call=call, provider=provider, return_by=None, drain=drain))
+
+
+def _count_from_this_boot(ctx: StepContext, node: Node) -> StepAnswer:
+    """It was not the provider's doing, so that one's reboot is still to come."""
+    operation, node_workloads = ctx.operation, ctx.snapshot.node_workloads
+    if node_workloads is None:
+        return Do(operation, Fetch.NODE_WORKLOADS)
+    before = operation.before and replace(operation.before, runs=before_of(node, node_workloads.pods, {}).runs)
+    return Do(replace(operation, target=target_of(node, node.boot_id), before=before), Fetch.AGAIN)
 
 
 def provider_in_use(ctx: StepContext) -> Provider | None:
@@ -89,11 +108,21 @@ def ask(ctx: StepContext, action: ProviderAction, *, replace_it: bool) -> StepAn
     if not is_due or isinstance(waiting, Halted):
         return waiting
     # A request that it has not accepted is new to it each time.
-    is_new = call.outcome is not Outcome.WORKING and ctx.evaluation is not None
-    if is_new and (answer := await_safety(ctx)):
-        return replace(answer, operation=replace(operation, return_by=None)) if isinstance(answer, Blocked) else answer
+    if call.outcome is not Outcome.WORKING and (answer := await_safety(ctx)):
+        return _held_back(answer) if isinstance(answer, Blocked) else answer
     timeout = duration(ctx.rollout.return_timeout)
     key = f"{operation.id}-{call.attempt}" if call.attempt else operation.id
     request = ProviderRequest(action, replace_it, operation.id, operation.group, operation.target, key, timeout)
     asking = replace(operation, provider=provider, return_by=operation.return_by or ctx.now + timeout)
     return Do(asking, effects.CallProvider(provider, request))
+
+
+def _held_back(blocked: Blocked) -> Blocked:
+    """returnTimeout does not run meanwhile. Past the commit point, only a person can put the node back."""
+    operation, blocker = blocked.operation, blocked.blocker
+    if blocker and blocker.is_stuck and operation.committed_at and operation.kind is Kind.UPDATE:
+        remedy = (
+            f"If the provider holds no request for it, `nodelife release --force {operation.node_name}` puts it back"
+        )
+        blocker = replace(blocker, message=f"{blocker.message}. {remedy}")
+    return replace(blocked, operation=replace(operation, return_by=None), blocker=blocker)

@@ -58,7 +58,8 @@ class Commit(Step):
         before = node_return.before_of(node, snapshot.node_workloads.pods, operation.drain.ready_before)
         mark = replace(mark, committed_at=ctx.now, boot_id=node.boot_id, before=before)
         marked = with_marks(node, replace(evaluation.marks, operation=mark))
-        return Do(replace(operation, provider=provider), WriteNode(marked))
+        call = replace(operation.call, is_undelivered=True)
+        return Do(replace(operation, provider=provider, call=call), WriteNode(marked))
 
 
 def _plan_by_now(ctx: StepContext) -> Plan:

@@ -55,7 +55,7 @@ class Observer:
         events = [(kind, body) for kind, body in seen if not _is_marker(body)]
         nodes = [(kind, body) for kind, body in events if body["metadata"].get("labels", {}).get("pool") == round.name]
         pod_events = [(kind, body) for kind, body in events if body["kind"] == "Pod"]
-        pods = [body for kind, body in pod_events if kind == "DELETED"]
+        pods = [body for kind, body in pod_events if kind == "DELETED" or "deletionTimestamp" in body["metadata"]]
         del self.events[round.name]
         return [
             *_budget(round, nodes),
@@ -176,9 +176,9 @@ def _seen(events, pods):
         for change in [*changes, *[("delete", "")] * (kind == "DELETED")]:
             seen[name, *change].append(node["seen_at"])
         latest[name] = node
-    for pod in pods:
+    for pod in pods:  # the pod garbage collector may later overwrite that reason
         if any(one.get("reason") == "EvictionByEvictionAPI" for one in pod["status"].get("conditions", [])):
-            seen[pod["spec"]["nodeName"], "evict", pod["metadata"]["uid"]].append(pod["seen_at"])
+            seen.setdefault((pod["spec"]["nodeName"], "evict", pod["metadata"]["uid"]), [pod["seen_at"]])
     return seen
 
 
@@ -189,7 +189,7 @@ def _subject(row):
             return f"{row.detail['type']}={row.to_state}"
         case "taint" | "untaint":
             return OUR_TAINT if OUR_TAINT in row.detail["taint"] else None
-        case "evict":
+        case "evict" if row.reason != "DeletionByPodGC":  # those come by a timer, also while a round is being judged
             return row.detail["pod_uid"]
         case "cordon" | "uncordon" | "hold" | "release" | "reboot" | "join" | "delete":
             return ""

@@ -30,3 +30,4 @@ def test_an_operation_keeps_its_phase_also_when_halted(kind, phase, flags):
     assert (running.phase, halted.phase, halted.step) == (phase, "Halted", running.step)
     assert step_of(running).phase == phase or (kind, phase) == ("surge", "Recovering")
     assert bool(running.committed_at or running.surged_at) == ("acted_at" in flags)
+    assert bool(running.drained_at) == bool(running.committed_at)  # which tells a scale-down from a lost node

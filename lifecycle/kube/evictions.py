@@ -60,11 +60,14 @@ class _Round:
         if has_no_room.is_set() or (began := time.monotonic()) > self._stop_at:
             return
         try:
-            self.answers.append(answer := remove(self._api, removal))
+            answer = remove(self._api, removal)
         except UnreachableError:
             self.unanswered.append(removal)
             self._stop_at = 0
             return
+        if answer is None:
+            return
+        self.answers.append(answer)
         self._quickest = min(self._quickest, time.monotonic() - began)
         if answer.refused is Refused.THROTTLED:
             self._stop_at = 0
@@ -72,9 +75,12 @@ class _Round:
             has_no_room.set()
 
 
-def remove(api: Api, removal: Removal) -> Removed:
+def remove(api: Api, removal: Removal) -> Removed | None:
+    """None if the pod has changed, and needs another look."""
     pod = removal.pod
     options: Json = {"preconditions": {"uid": pod.uid}}
+    if removal.if_unchanged:
+        options["preconditions"]["resourceVersion"] = pod.metadata.resource_version
     if removal.grace_seconds is not None:
         options["gracePeriodSeconds"] = removal.grace_seconds
     metadata = {"name": pod.name, "namespace": pod.metadata.namespace}
@@ -85,6 +91,8 @@ def remove(api: Api, removal: Removal) -> Removed:
         else:
             api.call("POST", pod_path(pod) + "/eviction", body=eviction)
     except ApiError as error:
+        if removal.if_unchanged and error.code == 409 and "ResourceVersion in " in error.message:
+            return None
         message = " ".join([error.message, *(cause.message for cause in error.causes)])
         return Removed(removal, refused=classify(error), message=message, retry_after=error.retry_after)
     return Removed(removal, is_accepted=True)

@@ -57,6 +57,7 @@ class Removal(Struct, frozen=True):
     grace_seconds: int | None = None
     workload: Workload | None = None  # if the pod serves it
     fewest_ready: int = 0  # how many of that workload's pods must go on serving
+    if_unchanged: bool = False  # it may go only because it is not Ready, and no budget would check that again
 
 
 class Detachment(Struct, frozen=True):

@@ -3,8 +3,15 @@
 import json
 import signal
 
+import pytest
+
 from lifecycle.kube import paths
+from lifecycle.kube.api import Json
+from lifecycle.kube.evictions import remove
 from lifecycle.model import names
+from lifecycle.model.audit import Actor
+from lifecycle.model.effects import Removal
+from lifecycle.model.workloads import Pod
 from nodelife.sandbox.waiting import until
 
 SCRATCH = {"volumes": [{"name": "scratch", "emptyDir": {}}]}
@@ -192,3 +199,19 @@ def test_several_nodes_are_all_cordoned_then_drained_in_turn_with_no_terminal(wo
         assert world.evictions() == [f"on-{one}" for one in order[:place]]
         world.api.delete(paths.of(paths.PODS, f"on-{node}", world.name), uid=None, grace_seconds=0)
         world.wait_for(node, names.DRAINED)
+
+
+@pytest.mark.parametrize("delete", [False, True])
+@pytest.mark.parametrize("start", [0, 600])
+def test_the_api_server_keeps_a_pod_that_has_changed_since_it_was_judged(world, start, delete):
+    world.pod("late", world.node(), start=start)
+    path = paths.of(paths.PODS, "late", world.name)
+
+    def removal():
+        return Removal(world.api.get(path, Pod), Actor(), delete=delete, if_unchanged=True)
+
+    outdated = removal()
+    world.api.patch(path, {"metadata": {"labels": {"changed": "yes"}}}, Json)
+    assert remove(world.api, outdated) is None
+    assert not world.api.get(path, Pod).is_deleting
+    assert until(lambda: remove(world.api, removal())).is_accepted

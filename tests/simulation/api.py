@@ -136,7 +136,7 @@ class Api:
         answers = EvictAnswers([], [], list(map(DetachAnswer, step.detachments)))
         if self.world.timeline.seconds < stop_at:
             answers = EvictAnswers(
-                list(map(self._remove, step.removals)), [], list(map(self._detach, step.detachments))
+                list(filter(None, map(self._remove, step.removals))), [], list(map(self._detach, step.detachments))
             )
         self.world.service.yield_turn()
         return answers
@@ -144,6 +144,8 @@ class Api:
     def _remove(self, removal):
         if (pod := self.apps.current(removal.pod)) is None:
             return Removed(removal)
+        if removal.if_unchanged and pod.version != removal.pod.version:
+            return None
         budget = self.apps.of(pod).budget
         if budget and not removal.delete and pod.status.phase == "Running" and not pod.is_deleting:
             is_free = not pod.is_ready and budget.status.current_healthy >= budget.status.desired_healthy > 0

@@ -224,7 +224,7 @@ class Invariants:
         self.world.moment("eviction")
         require(is_eviction or self.allows_force, "no budget is bypassed", pod.name)
         self.changes[name, "evict"] += 1
-        was_serving = self.ready_at[app.name].pop(pod.uid, 0) >= began >= self.ready_since.get(pod.uid, 0)
+        was_serving = self.ready_at[app.name].pop(pod.uid, 0) >= began
         if (node := self.cluster.nodes.get(name)) is None:
             return
         self._on_taking(pod, node)

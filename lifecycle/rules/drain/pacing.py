@@ -60,7 +60,8 @@ class Pacing:
         choice = self._choose(pod, budgets, workload, fewest, asker)
         lacks_room = choice.blocker.reason in _FOR_ROOM
         if choice.removal and not (lacks_room and can_replace):  # else it is only a probe of the budget
-            self._evict(replace(choice.removal, workload=workload, fewest_ready=fewest))
+            if_unchanged = is_limited and not budgets and not pod.is_serving
+            self._evict(replace(choice.removal, workload=workload, fewest_ready=fewest, if_unchanged=if_unchanged))
         if workload and can_replace and (lacks_room or choice.removal):
             self._detach(pod, workload, asker, self.detachments if lacks_room else self.standby)
         if not lacks_room:

@@ -228,6 +228,11 @@ class Operation(Versioned, frozen=True, rename=_OPERATION_KEYS):
         return self.plan in (Plan.UPDATE, Plan.REPLACE, Plan.MACHINE_GONE, Plan.NODE_GONE, Plan.TAKEN_OVER)
 
     @property
+    def can_leave_pods_behind(self) -> bool:
+        """Pods that never stop may still run. Only ending their machine, or keeping it aside, can go on regardless."""
+        return self.kind in (Kind.TERMINATE, Kind.PRESERVE)
+
+    @property
     def is_adding_a_machine(self) -> bool:
         return self.plan is Plan.SURGE_REPLACE and self.slot is Slot.NONE
 

@@ -63,7 +63,6 @@ class _Assessment:
     ) -> None:
         self.snapshot, self.node, self.operation, self.node_workloads = snapshot, node, operation, node_workloads
         self.requests, self.now, self.memory = requests, snapshot.now, operation.drain
-        self.goes_on_regardless = operation.kind in (Kind.TERMINATE, Kind.PRESERVE)  # of pods that never stop
         self.clocks = {request.id: clock for request in requests if (clock := self.memory.clocks.get(request.id))}
         self.decisions = {
             request.id: decide_pods(node, request.options, node_workloads, self.memory, self.now)
@@ -140,8 +139,8 @@ class _Assessment:
         self.awaited |= {decision.pod.uid: decision.pod for decision in pending}
         if pending:
             self._wake_at(clock.deadline)
-            is_given_up = self.goes_on_regardless and all(self._will_not_stop(one, options, clock) for one in pending)
-            if self._has_aborted(request) and not is_given_up:
+            stay_behind = (self._will_not_stop(decision, options, clock) for decision in pending)
+            if self._has_aborted(request) and not (self.operation.can_leave_pods_behind and all(stay_behind)):
                 headline = f"Timed out after {options.timeout} with {count(len(pending), 'pod')} left; still cordoned"
                 blocker = summary(headline, ((decision.pod, Blocker("", "not gone")) for decision in pending))
                 return DrainStatus(
@@ -215,9 +214,8 @@ class _Assessment:
             trouble = "is silent" if self.node.is_silent else "cannot stop them"
             blocker = summary(f"The kubelet {trouble}, so these pods may still be running: {left}", notes)
             is_given_up = not holding_back
-            unreachable = Blocker(
-                DrainState.UNREACHABLE, blocker.message, not (is_given_up and self.goes_on_regardless)
-            )
+            goes_on = is_given_up and self.operation.can_leave_pods_behind
+            unreachable = Blocker(DrainState.UNREACHABLE, blocker.message, not goes_on)
             return DrainStatus(request, DrainState.UNREACHABLE, unreachable, len(pending), is_given_up, is_given_up)
         blocker = summary(f"Past its timeout of {options.timeout}, with {left}" if is_late else left, notes)
         if reasons := {note.reason for _, note in notes} & {REPLACEMENT_FAILED, DEADLOCK}:
@@ -238,7 +236,7 @@ class _Assessment:
         if decision.action is not PodAction.LEAVING:
             return False
         is_broken = not self.node.is_ready or self.snapshot.record.health is Health.FAILED
-        if self.node.is_silent or not (is_broken and self.goes_on_regardless):
+        if self.node.is_silent or not (is_broken and self.operation.can_leave_pods_behind):
             return self.node.is_silent
         self._wake_at(overdue_at := STOP_MARGIN + self._due_by(decision.pod, options, clock))
         return overdue_at <= self.now

@@ -77,13 +77,11 @@ def surged(members: Sequence[GroupNode]) -> set[str]:
     return {member.uid for member in members if member.record.surge_node in present and not member.is_gone}
 
 
-def is_surged(group: Group, member: GroupNode, members: Sequence[GroupNode]) -> bool:
-    """A machine that was detached from its pool stays extra, as the pool itself replaces a surge node that goes."""
-    if member.is_gone or not member.record.surge_node:
-        return False
-    return (group.provider is not None and group.provider.capabilities.surges_by_detaching) or member.uid in surged(
-        members
-    )
+def extra(group: Group, members: Sequence[GroupNode]) -> set[str]:
+    """Like `surged`, but a detached machine stays extra, as its pool itself replaces a surge node that goes."""
+    if group.provider and group.provider.capabilities.surges_by_detaching:
+        return {member.uid for member in members if member.record.surge_node and not member.is_gone}
+    return surged(members)
 
 
 def termination_plan(reason: str, group: Group | None, member: GroupNode, members: Sequence[GroupNode]) -> Plan:
@@ -92,12 +90,12 @@ def termination_plan(reason: str, group: Group | None, member: GroupNode, member
         return Plan.REMOVE
     if group is None or group.provider is None:
         return Plan.REPLACE
+    if member.uid in extra(group, members):
+        return Plan.REMOVE
+    if group.provider.capabilities.surges_by_detaching:
+        return Plan.REPLACE
     staying = (one for one in members if not one.is_gone and not (one.operation and one.operation.committed_at))
-    is_surge_node = any(one.record.surge_node == member.uid for one in staying)
-    is_extra = is_surged(group, member, members) or (
-        is_surge_node and not group.provider.capabilities.surges_by_detaching
-    )
-    return Plan.REMOVE if is_extra else Plan.REPLACE
+    return Plan.REMOVE if any(one.record.surge_node == member.uid for one in staying) else Plan.REPLACE
 
 
 def surge_nodes(members: Sequence[GroupNode]) -> set[str]:

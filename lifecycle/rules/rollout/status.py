@@ -101,7 +101,8 @@ def _progressing(snapshot: GroupSnapshot, group: Group, admissions: Admissions) 
 
 
 def _left_over(group: Group, members: Sequence[GroupNode]) -> list[str]:
-    return [one.name for one in members if not one.record.action and slots.is_surged(group, one, members)]
+    extra = slots.extra(group, members)
+    return [one.name for one in members if one.uid in extra and not one.record.action]
 
 
 def fleet_status(

@@ -41,10 +41,7 @@ class Drain(Step):
 
 
 def is_emptied(operation: Operation, status: DrainStatus) -> bool:
-    """Pods on a silent node may still run. Only ending its machine, or keeping it aside, can go on regardless."""
-    return status.state is DrainState.DRAINED or (
-        status.is_given_up and operation.kind in (Kind.TERMINATE, Kind.PRESERVE)
-    )
+    return status.state is DrainState.DRAINED or (status.is_given_up and operation.can_leave_pods_behind)
 
 
 def _timed(operation: Operation, now: datetime) -> Operation:

@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-browser test-compose test-nodes simulate chaos bench
+.PHONY: demo test lint test-browser test-compose test-nodes test-neighbours simulate chaos bench
 
 demo: .venv/local.stamp
 	$(BIN)/nodelife demo
@@ -26,6 +26,9 @@ test-compose: .venv/dev.stamp
 
 test-nodes: .venv/dev.stamp
 	$(BIN)/python -m tests.nodes $(ARGS)
+
+test-neighbours: .venv/dev.stamp
+	$(BIN)/python -m tests.neighbours $(ARGS)
 
 simulate: .venv/dev.stamp
 	$(BIN)/python -m tests.simulation $(ARGS)

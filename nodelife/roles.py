@@ -66,6 +66,8 @@ _OPERATOR = [
     _allow(LEASES, "leases", "get", name=names.LEASE_NAME),
     _allow("batch", "jobs", "get delete"),  # `nodelife release --force` withdraws the provider's Job
     _allow("", "pods", "delete"),  # and that Job's pod
+    _allow("karpenter.sh", "nodeclaims", "get list"),  # `nodelife status` shows why a neighbour removes a node
+    _allow("cluster.x-k8s.io", "machines machinesets machinedeployments", "get list"),
     _allow(HYPERVISORS, "hypervisors", "get list patch"),  # `nodelife release` ends a maintenance that we began
 ]
 

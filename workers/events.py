@@ -29,11 +29,12 @@ _WORDING: dict[str, tuple[str, str]] = {
     Action.HEALTH: ("Health{state}", "Health is {state}"),
     Action.DELETE_POD: ("PodDeleted", "Deleted pod {pod}, without eviction, for {actor}"),
     Action.SKIP: ("Skipped", "Skipped for the {actor}"),
+    Action.LOST: ("HeldNodeLost", "Lost"),
     Action.REATTACH: ("PodReattached", "Gave pod {pod} back to its ReplicaSet for {actor}"),
     Action.DELETE_JOB: ("JobDeleted", "Deleted Job {job}, which had not finished"),
     Action.RESTART: ("DeploymentRestarted", "Restarted Deployment {deployment} for {actor}"),
 }
-_WARNINGS = (Action.STUCK, Action.SKIP, Action.PROBLEM, Action.DELETE_POD)
+_WARNINGS = (Action.LOST, Action.STUCK, Action.SKIP, Action.PROBLEM, Action.DELETE_POD)
 _BAD_STATES = (Phase.HALTED, Phase.FAILED, Health.FAILED)
 
 log = structlog.get_logger()
@@ -50,11 +51,8 @@ class Events:
 
     def wants(self, row: Row) -> bool:
         """Others' changes are credited to a field manager, or to nobody."""
-        if (
-            row.kind != work.NODE
-            or row.action not in _WORDING
-            or row.actor_kind not in (ActorKind.HOLDER, ActorKind.RULE)
-        ):
+        is_of_ours = row.actor_kind in (ActorKind.HOLDER, ActorKind.RULE) or row.action in (Action.PHASE, Action.LOST)
+        if row.kind != work.NODE or row.action not in _WORDING or not is_of_ours:
             return False
         if row.action == Action.HEALTH:
             return Health.FAILED in (row.from_state, row.to_state)

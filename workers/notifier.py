@@ -26,7 +26,7 @@ log = structlog.get_logger()
 class Notifier:
     """One destination. Each has its own queue, so one that is down makes no other repeat or wait."""
 
-    actions: tuple[str, ...] = (Action.STUCK, Action.SKIP, Action.HALT)
+    actions: tuple[str, ...] = (Action.STUCK, Action.SKIP, Action.HALT, Action.LOST)
     batch = 1000  # a fleet that gets stuck all at once makes one message
 
     def __init__(self, name: str, destination: "Apprise", web_url: str) -> None:
@@ -43,7 +43,7 @@ class Notifier:
         title = _headline(rows[0]) + (f", and {len(rows) - 1} more" if len(rows) > 1 else "")
         lines = [_line(row) for row in rows[:MOST_LINES]]
         if len(rows) > MOST_LINES:
-            lines.append(f"And {len(rows) - MOST_LINES} more: nodelife audit --action stuck,skip,halt")
+            lines.append(f"And {len(rows) - MOST_LINES} more: nodelife audit --action stuck,skip,halt,lost")
         if self._web_url:
             lines.append(f"{self._web_url}/?cluster={rows[0].cluster}")
         body = "\n".join(lines)
@@ -72,6 +72,8 @@ def notifiers(urls: str, web_url: str) -> list[Notifier]:
 def _headline(row: Row) -> str:
     if row.action == Action.HALT:
         return f"the rollout of {row.name} has halted"
+    if row.action == Action.LOST:
+        return f"{row.name} has been lost"
     if row.action == Action.SKIP:
         return f"the {row.actor} of {row.name} is skipped"
     return f"the {row.detail.get('kind', 'operation')} of {row.name} is stuck"

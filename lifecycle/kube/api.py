@@ -197,6 +197,10 @@ class Api:
             raise
         return True
 
+    def try_deleting(self, path: str) -> None:
+        """Raises if RBAC or admission would refuse."""
+        self.call("DELETE", path, body={"dryRun": ["All"]})
+
     def watch(self, path: str, version: str, query: Query | None = None, *, seconds: int = 30) -> Iterator[Event]:
         """Events after `version`, bookmarks included, until the server ends the watch. A 410 means: list again.
 

@@ -46,6 +46,7 @@ class KubeCluster(Api):
     write_status = policies.write_status
     hypervisor_of = hypervisors.hypervisor_of
     hypervisor_refusal = hypervisors.refusal
+    hypervisors_with_other_writer = hypervisors.with_other_writer
     observe_hypervisor = hypervisors.observe
     write_hypervisor = hypervisors.send
 

@@ -4,7 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from lifecycle.kube import node_workloads, paths
-from lifecycle.kube.api import Api, Json
+from lifecycle.kube.api import Api, Json, Page
 from lifecycle.kube.errors import ApiError
 from lifecycle.model import hypervisor as kvm
 from lifecycle.model import names
@@ -74,3 +74,8 @@ def refusal(api: Api) -> ApiError | None:
             raise
         return error
     return None
+
+
+def with_other_writer(api: Api) -> list[Object]:
+    """The first of them, if there are any."""
+    return api.get(HYPERVISORS, Page[Object], {"labelSelector": kvm.OTHER_WRITER, "limit": 1}).items or []

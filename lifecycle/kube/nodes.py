@@ -8,6 +8,7 @@ import msgspec
 
 from lifecycle.kube import paths
 from lifecycle.kube.api import STRATEGIC, Api, Json
+from lifecycle.kube.node_workloads import in_parallel
 from lifecycle.model import names
 from lifecycle.model.objects import Node, Object
 
@@ -19,7 +20,11 @@ def find_node(api: Api, name: str) -> Node | None:
 
 
 def control_plane_nodes(api: Api) -> list[Node]:
-    return api.items(paths.NODES, Node, {"labelSelector": names.CONTROL_PLANE})
+    """A selector cannot say "or"."""
+    lists = in_parallel(
+        lambda role: api.items(paths.NODES, Node, {"labelSelector": role}), sorted(names.CONTROL_PLANE_ROLES)
+    )
+    return list({node.uid: node for found in lists for node in found}.values())
 
 
 def read_node(api: Api, name: str, uid: str) -> Node | None:

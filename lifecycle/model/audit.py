@@ -28,6 +28,8 @@ class Action(StrEnum):
     LABEL = "label"
     FINALIZER = "finalizer"
     EVICT = "evict"
+    NEIGHBOUR = "neighbour"  # another controller has begun, or has stopped, doing something to it
+    LOST = "lost"  # it was deleted while it was held or preserved
     # What only we do.
     PHASE = "phase"
     WAIT = "wait"
@@ -41,6 +43,7 @@ class Action(StrEnum):
     REATTACH = "reattach"
     DELETE_JOB = "delete-job"
     SKIP = "skip"
+    SHIELD = "shield"  # on its Machine
     RESTART = "restart"  # only in what format 1 stored
     PROVIDER = "provider"
     # Other kinds of object, and the trail itself.
@@ -56,6 +59,7 @@ class Action(StrEnum):
 class ActorKind(StrEnum):
     HOLDER = "holder"
     RULE = "rule"
+    NEIGHBOUR = "neighbour"
     FIELD_MANAGER = "field-manager"
     UNKNOWN = "unknown"
 

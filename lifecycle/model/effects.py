@@ -8,9 +8,10 @@ from msgspec import Struct
 from lifecycle.model.audit import Actor, Transition
 from lifecycle.model.controllers import Detached, Workload
 from lifecycle.model.groups import Group, Halt
+from lifecycle.model.neighbours import KnownMachine
 from lifecycle.model.objects import Node
-from lifecycle.model.operation import NodeRecord, Operation, Refused
-from lifecycle.model.provider import Provider, ProviderRequest
+from lifecycle.model.operation import NodeRecord, Operation, Refused, RequestedAction
+from lifecycle.model.provider import Provider, ProviderRequest, Target
 from lifecycle.model.work import Requeue
 from lifecycle.model.workloads import Leftovers, Pod, PodDisruptionBudget
 
@@ -37,7 +38,20 @@ class FetchWorkloads(Struct, frozen=True):
 
 
 class CheckProvider(Struct, frozen=True):
-    needs_successor: bool  # unless it has a surge node
+    action: RequestedAction
+    termination_reason: str
+
+
+class ReadMachine(Struct, frozen=True):
+    neighbour: str
+    target: Target
+    signs: str
+
+
+class ShieldMachine(Struct, frozen=True):
+    known: KnownMachine
+    is_wanted: bool
+    actor: Actor = Actor()
 
 
 class WriteNode(Struct, frozen=True):
@@ -127,7 +141,19 @@ class PostHalt(Struct, frozen=True):
     halt: Halt
 
 
-Effect = Fetch | FetchWorkloads | CheckProvider | WriteNode | Evict | Withdraw | CallProvider | RemoveNode | PostHalt
+Effect = (
+    Fetch
+    | FetchWorkloads
+    | CheckProvider
+    | ReadMachine
+    | ShieldMachine
+    | WriteNode
+    | Evict
+    | Withdraw
+    | CallProvider
+    | RemoveNode
+    | PostHalt
+)
 
 
 class StepResult(Struct, frozen=True):

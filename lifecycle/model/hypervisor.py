@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from lifecycle.model import names, work
 from lifecycle.model.audit import Transition
+from lifecycle.model.groups import Group
 from lifecycle.model.objects import HasConditions, Node, NodeStatus, Object, Part
 from lifecycle.model.policy import Hypervisors
 from lifecycle.model.text import digest
@@ -36,6 +37,7 @@ COPIED_LABELS = (
 OUR_MAINTENANCE = f"{names.GROUP}/maintenance"  # the value that we set
 MAINTENANCE_OPERATION = f"{names.GROUP}/maintenance-operation"  # for the audit; it has ended when the value is cleared
 SEEN_LIFECYCLE = f"{names.GROUP}/lifecycle-label"  # the Node's label, as we last acted on it
+OTHER_WRITER = f"{names.GROUP}/other-writer"  # a label: the field manager that we stand back for
 
 # On the Deployment and the budget.
 SIGNAL_LABEL = "cobaltcore-maintenance-controller"
@@ -113,6 +115,10 @@ class Hypervisor(Object, frozen=True):
         is_marked = bool(self.maintenance) and self.annotations.get(OUR_MAINTENANCE) == self.maintenance
         return is_marked and set(self.metadata.managers_of("f:spec", "f:maintenance")) <= {names.FIELD_MANAGER}
 
+    @property
+    def has_other_writer(self) -> bool:
+        return OTHER_WRITER in self.labels
+
     def belongs_to(self, node: Object) -> bool:
         """Not if it is left over from an earlier node of the same name."""
         return all(owner.uid == node.uid for owner in self.metadata.owner_references if owner.kind == "Node")
@@ -148,6 +154,7 @@ class HypervisorSnapshot(Struct, frozen=True):
     budget: Mapping[str, Any] | None = None
     deployment: Mapping[str, Any] | None = None
     pods: tuple[Pod, ...] | None = None  # read only while it is offboarding
+    groups: tuple[Group, ...] = ()
 
 
 class Subject(StrEnum):

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
@@ -23,6 +23,7 @@ Uuid = Annotated[str, Meta(pattern=UUID_PATTERN)]
 class Owned(StrEnum):
     CORDON = "cordon"
     SHIELD = "autoscaler-shield"
+    KARPENTER_SHIELD = "karpenter-shield"
     EXCLUSION = "load-balancer-exclusion"
 
 
@@ -48,7 +49,7 @@ class OperationMark(Part, frozen=True):
 class Marks(Part, frozen=True, tag_field="version", tag=VERSION):
     uid: str = ""  # of the Node that they were written for, and bind
     owned: tuple[Owned, ...] = ()  # what we set, and so must undo
-    shield_was: str | None = None  # another's value of the autoscaler's annotation, to be put back
+    displaced: Mapping[Owned, str] = {}  # another's value of a shield's annotation, to be put back
     hooks: tuple[str, ...] = ()  # hook annotations that we stamped
     cordoned: bool = False  # we rely on a cordon, ours or not; if it goes, a person lifted it
     holds: Mapping[str, str] = {}  # the requests served under that cordon: key to digest
@@ -89,14 +90,20 @@ NO_MARKS = Marks()
 def _decoded(text: str) -> Marks | None:
     """None for format 1."""
     stored = msgspec.json.decode(text, type=dict)
-    return msgspec.convert(stored, Marks) if "version" in stored else None
+    return _converted(stored) if "version" in stored else None
+
+
+def _converted(stored: dict[str, Any]) -> Marks:
+    """Earlier releases had one shield, and kept the value that it displaced under a name of its own."""
+    displaced = {"displaced": {Owned.SHIELD: was}} if (was := stored.get("shieldWas")) is not None else {}
+    return msgspec.convert(stored | displaced, Marks)
 
 
 def read_marks(node: Node) -> Marks:
     if (text := node.annotations.get(names.MARKS)) is None:
         return NO_MARKS
     try:
-        marks = _decoded(text) or msgspec.convert(upgraded_marks(text, node), Marks)
+        marks = _decoded(text) or _converted(upgraded_marks(text, node))
     except (msgspec.DecodeError, RecursionError) as error:
         raise UnreadableError(
             f"Cannot read {names.MARKS} of {node.name} ({str(error).replace('`', '')[:200]}), so it is left alone. "

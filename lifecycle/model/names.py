@@ -27,6 +27,7 @@ DECLINED_AT = f"{GROUP}/declined-at"
 SKIPPED = f"{GROUP}/skipped"
 WAITING = f"{GROUP}/waiting"
 CONTROL_PLANE_PEERS = f"{GROUP}/control-plane-peers"
+MACHINE_SHIELD = f"{GROUP}/machine-shield"
 LAST_JOB = f"{GROUP}/last-job"
 FINALIZER = f"{GROUP}/drain"
 UPDATE_TAINT = f"{GROUP}/scheduled-for-update"
@@ -49,7 +50,14 @@ PRESERVED = "Preserved"
 UP_TO_DATE = "UpToDate"
 ROLLING_OUT = "RollingOut"
 PROGRESSING = "Progressing"
-NODE_CONDITIONS = (DRAIN_IN_PROGRESS, DRAINED, TERMINATING, PRESERVED, UP_TO_DATE)
+MAINTENANCE_PLANNED = "MaintenancePlanned"
+MAINTENANCE_IN_PROGRESS = "MaintenanceInProgress"
+MAINTENANCE_CONDITIONS = (MAINTENANCE_PLANNED, MAINTENANCE_IN_PROGRESS)
+NODE_CONDITIONS = (DRAIN_IN_PROGRESS, DRAINED, TERMINATING, PRESERVED, UP_TO_DATE, *MAINTENANCE_CONDITIONS)
+
+# Any tool may write the maintenance conditions. These reasons show that one is ours.
+UPDATE_REASON = "NodelifeUpdate"
+NO_UPDATE_REASON = "NoNodelifeUpdate"
 
 # Reasons for a termination.
 SCALE_DOWN = "ScaleDown"
@@ -61,6 +69,9 @@ SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 SAFE_LOCAL_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 LOAD_BALANCER_EXCLUSION = "node.kubernetes.io/exclude-from-external-load-balancers"
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
+API_SERVER_ROLES = (CONTROL_PLANE, "node-role.kubernetes.io/master", "node-role.kubernetes.io/controlplane")
+ETCD_ROLE = "node-role.kubernetes.io/etcd"
+CONTROL_PLANE_ROLES = frozenset((*API_SERVER_ROLES, ETCD_ROLE))
 ZONE = "topology.kubernetes.io/zone"
 UNSCHEDULABLE_TAINT = "node.kubernetes.io/unschedulable"
 MIRROR_POD = "kubernetes.io/config.mirror"
@@ -69,6 +80,10 @@ JOB_NAME = "batch.kubernetes.io/job-name"
 HOSTNAME = "kubernetes.io/hostname"
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+KARPENTER_NODE_POOL = "karpenter.sh/nodepool"
+KARPENTER_FINALIZER = "karpenter.sh/termination"
+KARPENTER_DISRUPTED = "karpenter.sh/disrupted"
+CLUSTER_API_MACHINE = "cluster.x-k8s.io/machine"
 DRAIN_LABEL = "cluster.x-k8s.io/drain"
 APP_NAME_LABEL = "app.kubernetes.io/name"
 MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
@@ -86,5 +101,4 @@ PASSING_TAINTS = (
     "node.cluster.x-k8s.io/uninitialized",
     GARDENER_NOT_READY_TAINT,
 )
-AUTOSCALER_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")  # on a node that is being removed
 VIRT_DRIVER = "nova.openstack.cloud.sap/virt-driver"

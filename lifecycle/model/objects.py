@@ -153,6 +153,10 @@ class NodeStatus(HasConditions, frozen=True):
     allocatable: Mapping[str, str] = {}
 
 
+def has_control_plane_role(labels: Mapping[str, str]) -> bool:
+    return not names.CONTROL_PLANE_ROLES.isdisjoint(labels)
+
+
 class Node(Object, frozen=True):
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
@@ -175,8 +179,19 @@ class Node(Object, frozen=True):
 
     @property
     def is_control_plane(self) -> bool:
-        return names.CONTROL_PLANE in self.labels
+        return has_control_plane_role(self.labels)
 
     @property
     def is_gardeners(self) -> bool:
         return names.GARDENER_MACHINE in self.labels
+
+    def has_taint(self, key: str) -> bool:
+        return any(taint.key == key for taint in self.spec.taints)
+
+    def writers_of(self, kind: str, *field: str) -> list[str]:
+        """The field managers of a condition, or of one of its fields."""
+        return self.metadata.managers_of("f:status", "f:conditions", f'k:{{"type":"{kind}"}}', *field)
+
+    def is_written_by_us(self, kind: str) -> bool:
+        managers = self.writers_of(kind)
+        return self.status.condition(kind) is not None and (names.FIELD_MANAGER in managers or not managers)

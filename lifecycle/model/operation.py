@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from lifecycle.model.audit import Actor
 from lifecycle.model.formats import Versioned
+from lifecycle.model.neighbours import Activity, KnownMachine
 from lifecycle.model.provider import Outcome, Provider, Target
 
 
@@ -31,6 +32,8 @@ class Plan(StrEnum):
     # An operation switches to one of these when things turn out otherwise than its first plan has it.
     MACHINE_GONE = "MachineGone"
     NODE_GONE = "NodeGone"
+    NOT_REPLACED = "NotReplaced"
+    NOT_SHRUNK = "NotShrunk"
     TAKEN_OVER = "TakenOver"
     NO_PROVIDER = "NoProvider"
     PUT_BACK = "PutBack"
@@ -167,6 +170,8 @@ class Call(Stored, frozen=True):
     again_at: datetime | None = None
     machine_is_gone: bool = False
     is_undelivered: bool = False  # it has not been sent, or was turned away each time
+    is_not_replaced: bool = False
+    is_node_going: bool = False  # as it was when the provider was last asked
 
 
 # What is stored keeps the names that it was first given.
@@ -261,3 +266,12 @@ class NodeRecord(Versioned, frozen=True, rename=_RECORD_KEYS):
     would_stall: bool = False  # one of those had no room when it got in line
     surge_node: str = ""
     problems: tuple[str, ...] = ()  # bad input that has been reported
+    neighbour: Activity | None = None
+    machine: KnownMachine | None = None
+    kept_for: str = ""  # who or what keeps it from being removed, as in "held by alice"
+
+    @property
+    def is_left_to_neighbour(self) -> bool:
+        """It is skipped, but needs no person: nobody asked for this node, and another controller is seeing to it."""
+        is_unasked = self.action is not RequestedAction.TERMINATE
+        return is_unasked and self.neighbour is not None and self.skip == self.neighbour.summary

@@ -11,6 +11,15 @@ from lifecycle.model.objects import Condition, HasConditions, Node, Object, Part
 from lifecycle.model.policy import Updates
 
 
+class SecondDrain(Struct, frozen=True, omit_defaults=True):
+    """How a provider's own controller drains a node before it ends the machine."""
+
+    by: str
+    taint: str = ""  # if set, it evicts every pod that does not tolerate this; else all but those of DaemonSets
+    heeds_drain_label: bool = False
+    heeds_do_not_disrupt: bool = False
+
+
 class Capabilities(Struct, frozen=True, omit_defaults=True):
     """All that a rule may know about a provider."""
 
@@ -19,6 +28,8 @@ class Capabilities(Struct, frozen=True, omit_defaults=True):
     can_surge: bool = False
     can_withdraw: bool = False  # a request that it has yet to carry out is taken back before the uncordon
     surges_by_detaching: bool = False  # its pool then counts the surge node, and no longer the old one
+    confirms_the_end: bool = False  # of a machine that it updates, so it is still asked once the Node has gone
+    second_drain: SecondDrain | None = None
 
 
 class Provider(Struct, frozen=True):
@@ -36,13 +47,21 @@ class Target(Struct, frozen=True, omit_defaults=True):
     boot_id: str = ""
     labels: Mapping[str, str] = {}
     annotations: Mapping[str, str] = {}
-    needs_successor: bool = False  # set only for the check before an update, unless it has a surge node
+    owner: str = ""  # the name of the object that owns the Node, if one does
 
 
 class ProviderAction(StrEnum):
     UPDATE = "update"
     TERMINATE = "terminate"
     SURGE = "surge"
+
+
+class Intent(Struct, frozen=True):
+    """What a provider is going to be asked for, so that it can refuse before the cordon."""
+
+    action: ProviderAction
+    replace: bool
+    target: Target
 
 
 class ProviderRequest(Struct, frozen=True):
@@ -66,7 +85,32 @@ class Answer(Struct, frozen=True):
     outcome: Outcome
     message: str = ""
     machine_is_gone: bool = False  # with DONE: an update ended the machine, so its Node may be deleted
-    was_turned_away: bool = False  # with RETRY: the provider did not take this request in
+    was_turned_away: bool = False  # this call did not take the request in, though an earlier one may have
+    is_not_replaced: bool = False  # with DONE: another machine comes only if pods need one
+
+
+class Shield(StrEnum):
+    NONE = "None"
+    OURS = "Ours"
+    THEIRS = "Theirs"
+
+
+class MachineState(Struct, frozen=True, omit_defaults=True):
+    """What another controller's record of a machine says."""
+
+    name: str = ""  # with its kind
+    is_gone: bool = False
+    is_deleting: bool = False
+    awaits_deletion: bool = False  # its rollout deletes no machine itself, and leaves that to others
+    cause: str = ""  # why it is being deleted, or is to be
+    detail: str = ""  # how its deletion stands
+    shield: Shield = Shield.NONE
+    problem: str = ""  # why it could not be read or written; the rest then says nothing
+    may_mend: bool = False  # by itself
+
+    @property
+    def is_leaving(self) -> bool:
+        return self.is_gone or self.is_deleting
 
 
 class RunSpec(Part, frozen=True):

@@ -1,5 +1,6 @@
 """Everything that a decision may know."""
 
+from collections.abc import Mapping
 from datetime import datetime
 
 from msgspec import Struct
@@ -73,7 +74,7 @@ class PastUpdate(Struct, frozen=True):
 class ControlPlane(Struct, frozen=True):
     """By node name."""
 
-    present: frozenset[str]
+    present: Mapping[str, bool]  # whether each has the role etcd
     scaled_down: frozenset[str]  # of those that this node has known
 
 
@@ -113,6 +114,8 @@ class NodeSnapshot(Struct, frozen=True):
     has_evicted: bool = False
     has_called: bool = False  # the provider
     has_removed_node: bool = False
+    has_read_machine: bool = False
+    has_shielded_machine: bool = False  # or has lifted the shield
     evict_again_at: datetime | None = None
 
     @property

@@ -6,7 +6,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from lifecycle.model import names
-from lifecycle.model.objects import Node
+from lifecycle.model.objects import Node, has_control_plane_role
 from lifecycle.model.operation import NodeRecord, Operation
 
 AuditedFields = Mapping[str, str]
@@ -59,7 +59,7 @@ class GroupNode(Struct, frozen=True):
 
     @property
     def is_control_plane(self) -> bool:
-        return names.CONTROL_PLANE in self.labels or (self.operation is not None and self.operation.is_control_plane)
+        return has_control_plane_role(self.labels) or (self.operation is not None and self.operation.is_control_plane)
 
 
 def group_node_of(

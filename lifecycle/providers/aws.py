@@ -2,6 +2,7 @@
 
 import re
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -10,7 +11,7 @@ from typing import Annotated, Any, NamedTuple
 
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.policy import Spec, Updates, doc
-from lifecycle.model.provider import Answer, Capabilities, Outcome, ProviderAction, ProviderRequest, Target
+from lifecycle.model.provider import Answer, Capabilities, Intent, Outcome, ProviderAction, ProviderRequest, Target
 from lifecycle.providers.driver import Driver
 from lifecycle.providers.guard import RefusedError
 
@@ -30,6 +31,7 @@ class Instance(NamedTuple):
     was_detached: bool
     group: str = ""
     lifecycle: str = ""  # its state in that group
+    zone: str = ""
 
     @property
     def is_ending(self) -> bool:
@@ -85,7 +87,11 @@ def _describe(region: str, instance_id: str) -> Instance | None:
     members = client("autoscaling", region).describe_auto_scaling_instances(InstanceIds=[instance_id])
     for member in members["AutoScalingInstances"]:
         if member["LifecycleState"] != "Detached":
-            return instance._replace(group=member["AutoScalingGroupName"], lifecycle=member["LifecycleState"])
+            return instance._replace(
+                group=member["AutoScalingGroupName"],
+                lifecycle=member["LifecycleState"],
+                zone=member["AvailabilityZone"],
+            )
     return instance
 
 
@@ -95,19 +101,22 @@ class AwsSpec(Spec, frozen=True):
 
 class Aws(Driver[AwsSpec]):
     name, description, spec_type = "aws", "Detach and terminate in an Auto Scaling group.", AwsSpec
-    capabilities = Capabilities(Updates.REPLACE, can_surge=True, surges_by_detaching=True)
+    capabilities = Capabilities(Updates.REPLACE, can_surge=True, surges_by_detaching=True, confirms_the_end=True)
 
-    def check(self, target: Target | None) -> None:
+    def check(self, intent: Intent | None) -> None:
         with _asking_aws():
-            if target is None:
+            if intent is None:
                 return
+            target = intent.target
             if (instance := self._instance_of(target)) is None:
                 raise RefusedError(f"the instance of Node {target.name} ({target.provider_id}) is not in this account")
-            if target.needs_successor and instance.was_detached and not instance.group:
+            if intent.action is ProviderAction.UPDATE and instance.was_detached and not instance.group:
                 raise RefusedError(
                     f"instance {instance.id} is detached already, so its Auto Scaling group launches no other for it; "
                     f"`nodelife terminate {target.name}` removes it"
                 )
+            if instance.group and not instance.is_ending and (why := _objection(instance, replace=intent.replace)):
+                raise RefusedError(why)
 
     def call(self, request: ProviderRequest) -> Answer:
         with _asking_aws():
@@ -116,7 +125,7 @@ class Aws(Driver[AwsSpec]):
                 return _detach(instance)
             # EC2 forgets an instance about an hour after its end. `check` has seen that it existed.
             if instance is None or instance.state == "terminated":
-                return Answer(Outcome.DONE, "the instance is terminated", machine_is_gone=True)
+                return Answer(Outcome.DONE, "the instance is terminated", machine_is_gone=True, was_turned_away=True)
             return _terminate(instance, replace=request.replace)
 
     def _instance_of(self, target: Target) -> Instance | None:
@@ -136,6 +145,27 @@ class Aws(Driver[AwsSpec]):
         return instance
 
 
+def _objection(instance: Instance, *, replace: bool) -> str:
+    """What its Auto Scaling group would refuse, leave undone, or do to another instance."""
+    found = client("autoscaling", instance.region).describe_auto_scaling_groups(AutoScalingGroupNames=[instance.group])
+    for group in found["AutoScalingGroups"]:
+        name = f"Auto Scaling group {instance.group}"
+        suspended = {one["ProcessName"] for one in group.get("SuspendedProcesses", ())}
+        if replace:
+            return f"{name} would launch no other, as its process Launch is suspended" * ("Launch" in suspended)
+        if group["DesiredCapacity"] <= group["MinSize"]:
+            return f"{name} is at its minimum of {group['MinSize']}"
+        staying = (one for one in group["Instances"] if one["LifecycleState"].startswith(("InService", "Pending")))
+        sizes = Counter(one["AvailabilityZone"] for one in staying)
+        fuller = [zone for zone, size in sizes.items() if size > sizes[instance.zone] > 0]
+        if fuller and "AZRebalance" not in suspended:
+            return (
+                f"{name} would be out of balance without an instance in {instance.zone}, and could terminate one in "
+                f"{min(fuller)} that is not drained; terminate one there first, or suspend its process AZRebalance"
+            )
+    return ""
+
+
 def _detach(instance: Instance | None) -> Answer:
     """The group keeps its desired capacity, so it launches another."""
     if instance is None:
@@ -152,9 +182,11 @@ def _detach(instance: Instance | None) -> Answer:
 
 def _terminate(instance: Instance, *, replace: bool) -> Answer:
     if instance.is_ending:  # asking again would lower the capacity again
-        return Answer(Outcome.WORKING, f"instance {instance.id} is shutting down")
+        return Answer(Outcome.WORKING, f"instance {instance.id} is shutting down", was_turned_away=True)
     if instance.lifecycle == "Detaching":
         return Answer(Outcome.WORKING, f"instance {instance.id} is still leaving {instance.group}")
+    if instance.group and not replace and (why := _objection(instance, replace=False)):  # another may have gone since
+        return Answer(Outcome.RETRY, why, was_turned_away=True)
     if instance.group:
         client("autoscaling", instance.region).terminate_instance_in_auto_scaling_group(
             InstanceId=instance.id, ShouldDecrementDesiredCapacity=not replace

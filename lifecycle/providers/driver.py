@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from lifecycle.kube.api import Api
 from lifecycle.model.policy import Spec
-from lifecycle.model.provider import Answer, Capabilities, ProviderRequest, Target
+from lifecycle.model.provider import Answer, Capabilities, Intent, MachineState, ProviderRequest, Target
 
 S = TypeVar("S", bound=Spec)
 Rule = tuple[str, str, str]  # of RBAC: an API group, resources and verbs
@@ -27,10 +27,19 @@ class Driver(Generic[S]):
     def capabilities_of(cls, spec: S) -> Capabilities:
         return cls.capabilities
 
-    def check(self, target: Target | None) -> None:
+    def check(self, intent: Intent | None) -> None:
         """Raise whatever can be foreseen, and change nothing. With None, only the set-up is checked."""
         raise NotImplementedError
 
     def call(self, request: ProviderRequest) -> Answer:
         """Take the next step toward the request, and say how it stands. It is safe to repeat, and never sleeps."""
+        raise NotImplementedError
+
+    # These two are for a provider whose own controller is a neighbour.
+
+    def describe(self, target: Target) -> MachineState:
+        raise NotImplementedError
+
+    def shield(self, target: Target, *, is_wanted: bool) -> None:
+        """Set our shield on the machine if it has none, or lift it if it is ours."""
         raise NotImplementedError

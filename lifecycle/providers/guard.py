@@ -7,15 +7,16 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from lifecycle.kube.errors import ApiError
+from lifecycle.kube.errors import ApiError, UnreachableError
 from lifecycle.model.errors import NodelifeError
-from lifecycle.model.provider import Answer, Outcome, ProviderRequest, Target
+from lifecycle.model.provider import Answer, Intent, MachineState, Outcome, ProviderRequest, Target
 from lifecycle.model.text import printable
 from lifecycle.providers.driver import Driver
 
 T = TypeVar("T")
 
 LIMIT_SECONDS = 10
+SHIELD_TRIES = 5
 _REFUSALS = (400, 403, 422)
 
 
@@ -23,24 +24,52 @@ class RefusedError(NodelifeError):
     """Asking again would not help. Any other NodelifeError from a driver means that it might."""
 
 
+class OverdueError(NodelifeError):
+    pass
+
+
 class Guarded:
-    def __init__(self, driver: Driver[Any]) -> None:
-        self._name = driver.name
+    def __init__(self, name: str, driver: Callable[[], Driver[Any]]) -> None:
+        self._name = name
         self._driver = driver
 
-    def check(self, target: Target | None) -> str:
+    def check(self, intent: Intent | None) -> str:
         try:
-            self._in_time(lambda: self._driver.check(target))
+            self._in_time(lambda: self._driver().check(intent))
         except NodelifeError as error:
             return self._line(error)
         return ""
 
     def call(self, request: ProviderRequest) -> Answer:
         try:
-            return self._in_time(lambda: self._driver.call(request))
+            return self._in_time(lambda: self._driver().call(request))
         except NodelifeError as error:
             is_final = isinstance(error, RefusedError) or (isinstance(error, ApiError) and error.code in _REFUSALS)
             return Answer(Outcome.FAILED if is_final else Outcome.RETRY, self._line(error))
+
+    def describe(self, target: Target) -> MachineState:
+        return self._state(lambda: self._driver().describe(target))
+
+    def shield(self, target: Target, *, is_wanted: bool) -> MachineState:
+        def shield_and_describe() -> MachineState:
+            for tries_left in reversed(range(SHIELD_TRIES)):
+                try:
+                    self._driver().shield(target, is_wanted=is_wanted)
+                    break
+                except ApiError as error:
+                    if error.code != 409 or not tries_left:  # its own controller writes to it too
+                        raise
+            return self._driver().describe(target)
+
+        return self._state(shield_and_describe)
+
+    def _state(self, work: Callable[[], MachineState]) -> MachineState:
+        try:
+            return self._in_time(work)
+        except NodelifeError as error:
+            is_busy = isinstance(error, ApiError) and (error.code == 429 or error.code >= 500)
+            may_mend = is_busy or isinstance(error, OverdueError | UnreachableError)
+            return MachineState(problem=self._line(error), may_mend=may_mend)
 
     def _line(self, error: NodelifeError) -> str:
         return f"{self._name}: {printable(' '.join(str(error).split()))}"[:500]
@@ -62,6 +91,6 @@ class Guarded:
         try:
             return result.result(LIMIT_SECONDS)
         except TimeoutError:
-            raise NodelifeError(f"no answer within {LIMIT_SECONDS} s") from None
+            raise OverdueError(f"no answer within {LIMIT_SECONDS} s") from None
         except msgspec.DecodeError as error:
             raise NodelifeError(f"cannot read the answer: {error}") from error

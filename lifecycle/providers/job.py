@@ -12,7 +12,7 @@ from lifecycle.kube.errors import ApiError
 from lifecycle.model import names
 from lifecycle.model.objects import Node, Object
 from lifecycle.model.policy import Spec, Updates, doc
-from lifecycle.model.provider import Answer, Capabilities, Outcome, ProviderAction, ProviderRequest, Run, Target
+from lifecycle.model.provider import Answer, Capabilities, Intent, Outcome, ProviderAction, ProviderRequest, Run, Target
 from lifecycle.model.text import digest
 from lifecycle.model.workloads import Pod
 from lifecycle.providers.driver import Driver
@@ -128,13 +128,13 @@ class Job(Driver[JobSpec]):
     def _jobs(self) -> str:
         return paths.within(paths.JOBS, self._spec.namespace)
 
-    def check(self, target: Target | None) -> None:
+    def check(self, intent: Intent | None) -> None:
         _check_template(self._spec.template)
         if self._api.find(paths.of(paths.NAMESPACES, self._spec.namespace), Object) is None:
             raise RefusedError(f"the namespace {self._spec.namespace} does not exist")
         self._find("update")  # any name will do to learn whether we may use Jobs there
-        if target:
-            self._try_out(target)
+        if intent:
+            self._try_out(intent.target)
 
     def _try_out(self, target: Target) -> None:
         """Admission judges a Job's pod only when that is created, which would be after the drain."""

@@ -9,15 +9,16 @@ from lifecycle.model.groups import Group, Resource, parse_group
 from lifecycle.model.objects import Metadata
 from lifecycle.model.policy import Spec, doc
 from lifecycle.model.provider import Provider
-from lifecycle.providers import aws, cluster_api, gardener, job, webhook
+from lifecycle.providers import aws, cluster_api, gardener, job, karpenter, webhook
 from lifecycle.providers.driver import Driver
-from lifecycle.providers.guard import Guarded
+from lifecycle.providers.guard import Guarded, RefusedError
 
 PROVIDERS: tuple[type[Driver[Any]], ...] = (
     webhook.Webhook,
     job.Job,
     cluster_api.ClusterApi,
     gardener.Gardener,
+    karpenter.Karpenter,
     aws.Aws,
 )
 
@@ -49,4 +50,12 @@ def unapplied(name: str, spec: dict[str, Any]) -> Group:
 def client_for(provider: Provider, api: Api) -> Guarded:
     """Does no I/O, so it is cheap to ask on every pass."""
     driver = _BY_NAME[provider.name]
-    return Guarded(driver(msgspec.convert(provider.spec, driver.spec_type), api))
+    return Guarded(driver.name, lambda: driver(_spec_of(provider, driver), api))
+
+
+def _spec_of(provider: Provider, driver: type[Driver[Any]]) -> Any:
+    """A neighbour's machine is looked for with an empty spec if no group has its provider."""
+    try:
+        return msgspec.convert(provider.spec, driver.spec_type)
+    except msgspec.ValidationError:
+        raise RefusedError(f"no group has spec.provider.{driver.name}, which says where the Machines are") from None

@@ -13,7 +13,7 @@ from urllib3.exceptions import HTTPError, LocationParseError, NewConnectionError
 from urllib3.util import Url
 
 from lifecycle.model.policy import SecretRef, Spec, Updates, doc
-from lifecycle.model.provider import Answer, Capabilities, Outcome, ProviderRequest, Target
+from lifecycle.model.provider import Answer, Capabilities, Intent, Outcome, ProviderRequest
 from lifecycle.providers.credentials import read_secret
 from lifecycle.providers.driver import Driver
 from lifecycle.providers.guard import RefusedError
@@ -81,7 +81,7 @@ class Webhook(Driver[WebhookSpec]):
     def capabilities_of(cls, spec: WebhookSpec) -> Capabilities:
         return replace(cls.capabilities, updates=spec.updates)
 
-    def check(self, target: Target | None) -> None:
+    def check(self, intent: Intent | None) -> None:
         self._url()
         self._secret()
 

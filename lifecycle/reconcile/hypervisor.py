@@ -26,7 +26,7 @@ def reconcile_hypervisor(ctx: ReconcileContext) -> work.Requeue:
     if fleet.problem:  # a spec that we cannot read is no reason to take a block away
         return work.Requeue(topics=frozenset({work.POLICIES}))
     watched = frozenset(name for name, position in ctx.stored.positions.items() if position != streams.ABSENT)
-    blank = HypervisorSnapshot(ctx.now(), ctx.key.name, fleet.spec.hypervisors, watched)
+    blank = HypervisorSnapshot(ctx.now(), ctx.key.name, fleet.spec.hypervisors, watched, groups=ctx.stored.groups)
     try:
         snapshot = _observe(ctx, blank)
     except ApiError as error:
@@ -75,7 +75,12 @@ def _pending_write(write: Write, path: str, found: Object | None) -> PendingWrit
     pending = PendingWrite(write.rows, path, found.uid, found.version) if found else PendingWrite(write.rows, path)
     if write.verb is Verb.DELETE:
         return replace(pending, removes=True)
-    return replace(pending, shows=write.body) if write.facts is None else replace(pending, facts=write.facts)
+    metadata = {key: value for key, value in write.body.get("metadata", {}).items() if key != "managedFields"}
+    return (
+        replace(pending, shows={**write.body, "metadata": metadata})
+        if write.facts is None
+        else replace(pending, facts=write.facts)
+    )
 
 
 def _make(ctx: ReconcileContext, snapshot: HypervisorSnapshot, write: Write) -> bytes | None:

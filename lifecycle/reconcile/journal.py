@@ -17,7 +17,11 @@ log = structlog.get_logger()
 
 
 def _as_its_group_sees(record: NodeRecord) -> NodeRecord:
-    return replace(record, ailing_seconds=0, ailing_checked_at=None)
+    return replace(record, ailing_seconds=0, ailing_checked_at=None, machine=None)
+
+
+def _is_worth_keeping(record: NodeRecord) -> bool:
+    return any((record.groups, record.action, record.problems, record.neighbour, record.machine, record.kept_for))
 
 
 def _as_reported(operation: Operation | None) -> object:
@@ -42,6 +46,7 @@ def _as_safety_checks_see(record: NodeRecord, operation: Operation | None) -> ob
     return (
         is_down,
         record.is_preserved,
+        record.neighbour and record.neighbour.doing,
         is_in_line,
         record.surge_node,
         operation is not None and operation.slot is Slot.AWAITED,
@@ -91,8 +96,7 @@ class Journal:
             for operation in filter(None, (*self._ended, self.operation)):
                 tx.save_operation(operation)
             if self.record != self._stored_record:
-                is_needed = self.record.groups or self.record.action or self.record.problems
-                tx.save_record(self._ctx.key, self.record if is_needed else None)
+                tx.save_record(self._ctx.key, self.record if _is_worth_keeping(self.record) else None)
             tx.record(self._rows)
             self._wake_others(wakes)
             yield tx, wakes

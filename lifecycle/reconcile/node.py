@@ -11,13 +11,15 @@ from lifecycle.model.effects import (
     Fetch,
     FetchWorkloads,
     PostHalt,
+    ReadMachine,
     RemoveNode,
+    ShieldMachine,
     Withdraw,
     WriteNode,
 )
 from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.workloads import Leftovers
-from lifecycle.reconcile import evacuation, evicting, reads, withdrawing, writes
+from lifecycle.reconcile import evacuation, evicting, machine, reads, withdrawing, writes
 from lifecycle.reconcile.context import ReconcileContext
 from lifecycle.reconcile.journal import Journal
 from lifecycle.rules.node.decide import decide
@@ -62,6 +64,8 @@ def _take(ctx: ReconcileContext, journal: Journal, snapshot: NodeSnapshot, effec
         return reads.with_workloads(ctx, snapshot, effect.names)
     if isinstance(effect, CheckProvider):
         return reads.with_provider_checked(ctx, snapshot, effect)
+    if isinstance(effect, ReadMachine):
+        return machine.read(ctx, journal, snapshot, effect)
     # A write takes time, so what must be checked at the last moment is checked again after it.
     snapshot = replace(snapshot, policies_are_fresh=False)
     match effect:
@@ -79,5 +83,7 @@ def _take(ctx: ReconcileContext, journal: Journal, snapshot: NodeSnapshot, effec
             return writes.call_provider(ctx, journal, snapshot, effect)
         case RemoveNode():
             return writes.remove_node(ctx, journal, snapshot)
+        case ShieldMachine():
+            return machine.shield(ctx, journal, snapshot, effect)
         case PostHalt():
             return writes.post_halt(ctx, journal, snapshot, effect)

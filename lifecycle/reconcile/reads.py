@@ -2,13 +2,14 @@
 
 from msgspec.structs import replace
 
-from lifecycle.model import work
+from lifecycle.model import names, work
 from lifecycle.model.effects import CheckProvider, Fetch
 from lifecycle.model.holds import read_holds
 from lifecycle.model.marks import marks_to_show, read_marks
 from lifecycle.model.objects import Node
-from lifecycle.model.operation import Operation
+from lifecycle.model.operation import Operation, Plan, RequestedAction
 from lifecycle.model.policy import DrainPolicy
+from lifecycle.model.provider import Intent, ProviderAction
 from lifecycle.model.snapshot import ControlPlane, NodeSnapshot, ReplacementCandidate
 from lifecycle.model.workloads import NodeWorkloads
 from lifecycle.reconcile.census import observe_for_operation
@@ -49,8 +50,8 @@ def fetch(ctx: ReconcileContext, journal: Journal, snapshot: NodeSnapshot, what:
             return _with_fresh_policies(ctx, snapshot)
         case Fetch.CONTROL_PLANE:
             with ctx.state.statements() as tx:
-                present = tx.control_plane_names()
-                gone = peers_of(snapshot.node) - present if snapshot.node else set()
+                present = tx.control_plane_roles()
+                gone = peers_of(snapshot.node) - present.keys() if snapshot.node else set()
                 return replace(
                     snapshot, control_plane=ControlPlane(present, tx.scaled_down(gone) if gone else frozenset())
                 )
@@ -97,12 +98,18 @@ def with_provider_checked(ctx: ReconcileContext, snapshot: NodeSnapshot, check: 
     node, group = snapshot.node, snapshot.group
     if node is None or group is None or group.provider is None:
         return replace(snapshot, provider_problem="")
-    needs_successor = check.needs_successor
-    if needs_successor and (surge_node := read_marks(node).surge_node):
-        with ctx.state.statements() as tx:
-            needs_successor = not tx.views_by_uid([surge_node])
-    target = replace(target_of(node, node.boot_id), needs_successor=needs_successor)
-    return replace(snapshot, provider_problem=ctx.provider_for(group.provider).check(target))
+    action, is_replaced = ProviderAction.TERMINATE, check.termination_reason == names.UNHEALTHY
+    if check.action is RequestedAction.UPDATE and not _has_surge_node(ctx, node):
+        action, is_replaced = ProviderAction.UPDATE, True
+    intent = Intent(action, is_replaced, target_of(node, node.boot_id))
+    return replace(snapshot, provider_problem=ctx.provider_for(group.provider).check(intent))
+
+
+def _has_surge_node(ctx: ReconcileContext, node: Node) -> bool:
+    if not (surge_node := read_marks(node).surge_node):
+        return False
+    with ctx.state.statements() as tx:
+        return bool(tx.views_by_uid([surge_node]))
 
 
 def _node_workloads(ctx: ReconcileContext, snapshot: NodeSnapshot, *, since: str | None) -> NodeWorkloads:
@@ -135,6 +142,8 @@ def _replacement_candidates(
     ctx: ReconcileContext, snapshot: NodeSnapshot, operation: Operation
 ) -> tuple[ReplacementCandidate, ...]:
     group, since = snapshot.group_of(operation), operation.surged_at or operation.committed_at
+    if operation.plan is Plan.NOT_REPLACED:  # machines were launched for its pods during the drain
+        since = operation.started_at
     if group is None or since is None:
         return ()
     with ctx.state.statements() as tx:

@@ -12,6 +12,8 @@ from lifecycle.model.view import NodeView
 from lifecycle.reconcile.ports import Batch
 from lifecycle.rules import wakes
 from lifecycle.rules.audit import node_diff
+from lifecycle.rules.audit.removals import remover
+from lifecycle.rules.neighbours.table import signs_on
 
 
 class NodeRecorder:
@@ -27,19 +29,20 @@ class NodeRecorder:
             batch.tx.pending_writes_about(uids), key=lambda one: (one.pending.base_version, not one.is_settled)
         ):
             self.pending_writes[one.pending.uid].append(one)
+        self.last_seen: dict[str, Node] = {}
         self.rows: list[Transition] = []
         self.passed: list[str] = []
         self.members_changed: set[work.Key] = set()
 
     def see(self, node: Node) -> None:
         before, after = self.views.get(node.uid), node_diff.view_of(node)
-        self.views[node.uid] = after
+        self.views[node.uid], self.last_seen[node.uid] = after, node
         if before is None:
             self._add(after, [node_diff.arrival(node, Action.DISCOVER if self.batch.is_first_look else Action.JOIN)])
             self._wake(None, after, is_others_doing=True)
             return
         known = self._with_own_writes(before, node)
-        self._add(after, node_diff.describe(known, node))
+        self._add(after, [self._credited(row) for row in node_diff.describe(known, node)])
         if before != after:
             self._wake(before, after, is_others_doing=known != after.facts or before.labels != after.labels)
 
@@ -67,15 +70,30 @@ class NodeRecorder:
         self.passed += [one.id for one in pending_writes if one.is_settled or one.pending.removes]
         ours = [row for one in pending_writes if one.pending.removes for row in one.pending.rows]
         self.rows += ours[:1]
-        self._add(before, [] if ours else [node_diff.departure(before.name, uid)])
+        self._add(before, [] if ours else [self._credited(node_diff.departure(before.name, uid))])
         self._wake(before, None, is_others_doing=True)
+
+    def _credited(self, row: Transition) -> Transition:
+        if row.action not in (Action.DELETING, Action.DELETE):
+            return row
+        recorded = self.batch.tx.neighbour_on(row.uid)
+        return replace(row, actor=remover(self.last_seen.get(row.uid), recorded, is_over=row.action is Action.DELETE))
 
     def _add(self, seen: NodeView, rows: list[Transition]) -> None:
         groups = groups_of(seen.labels, self.groups) if rows else []
         self.rows += [replace(row, node_group=groups[0].name) for row in rows] if len(groups) == 1 else rows
 
     def _wake(self, before: NodeView | None, after: NodeView | None, *, is_others_doing: bool) -> None:
-        wakes.for_node(self.batch.wakes, self.members_changed, before, after, self.groups, is_others_doing)
+        has_signs = after is not None and is_others_doing and bool(signs_on(self.last_seen[after.uid]))
+        wakes.for_node(
+            self.batch.wakes,
+            self.members_changed,
+            before,
+            after,
+            self.groups,
+            is_others_doing=is_others_doing,
+            has_signs=has_signs,
+        )
 
     def store(self) -> int:
         tx = self.batch.tx

@@ -72,19 +72,25 @@ def call_provider(
 
 def remove_node(ctx: ReconcileContext, journal: Journal, snapshot: NodeSnapshot) -> NodeSnapshot:
     """The machine is confirmed gone, so nothing else will ever finish its pods or detach its volumes."""
-    operation, boot_id = journal.current, _node(snapshot).boot_id
+    operation, before = journal.current, snapshot.node
     pods = ctx.cluster.pods_on(snapshot.name, since=None)
     attachments = ctx.cluster.attachments_on(snapshot.name)
-    snapshot = reread(ctx, journal, snapshot)  # after the lists, so that they cannot be a successor's
-    if (node := snapshot.node) is None or node.boot_id != boot_id:
-        return snapshot
+    node = ctx.cluster.find_node(snapshot.name)  # after the lists, so that they cannot be a successor's
+    if node and node.uid != snapshot.uid:
+        return replace(reread(ctx, journal, snapshot), has_removed_node=True)
+    if node and before and node.boot_id != before.boot_id:
+        return reread(ctx, journal, snapshot)
     for pod in pods:
-        row = phases.row_of(operation, pod_row(pod, node.uid, Action.DELETE_POD, operation.actor))
+        row = phases.row_of(operation, pod_row(pod, snapshot.uid, Action.DELETE_POD, operation.actor))
         _delete(ctx, journal, PendingWrite((row,), pod_path(pod), pod.uid, removes=True), grace_seconds=0)
     for one in (one for one in attachments if not one.is_deleting):
         row = _row(journal, Action.DELETE_ATTACHMENT, "Deleted", attachment=one.name)
         _delete(ctx, journal, PendingWrite((row,), paths.of(paths.ATTACHMENTS, one.name), one.uid, removes=True))
-    if node.is_deleting or _delete(ctx, journal, _deletion(journal, node), version=node.metadata.resource_version):
+    if (
+        node is None
+        or node.is_deleting
+        or _delete(ctx, journal, _deletion(journal, node), version=node.metadata.resource_version)
+    ):
         snapshot = replace(snapshot, has_removed_node=True)
     return reread(ctx, journal, snapshot)
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from lifecycle.model import names, work
+from lifecycle.model import work
 from lifecycle.model.groups import Group, groups_of
+from lifecycle.model.objects import has_control_plane_role
 from lifecycle.model.view import NodeView
 from lifecycle.model.work import Key, Wakes
 from lifecycle.model.workloads import Pod, PodDisruptionBudget
@@ -17,15 +18,20 @@ def for_node(
     before: NodeView | None,
     after: NodeView | None,
     all_groups: Sequence[Group],
+    *,
     is_others_doing: bool,
+    has_signs: bool,
 ) -> None:
-    """A member that asks nothing of us goes into `members`, so that many of them at once delay no request."""
+    """A member that asks nothing of us goes into `members`, so that many of them at once delay no request.
+
+    So does any node with signs of a neighbour at work, whose pass finds out why.
+    """
     sides = [side for side in (before, after) if side]
     key = Key(work.NODE, sides[0].name, sides[0].uid)
     groups = {group.name for side in sides for group in groups_of(side.labels, all_groups)}
     if is_others_doing and any(node_diff.asks_anything(side.facts) for side in sides):
         wakes.add(key)
-    elif is_others_doing and groups:
+    elif is_others_doing and (groups or has_signs):
         members.add(key)
     wakes.topics.add(work.node(key.name))
     wakes.topics.update(work.batch(batch_id) for side in sides for batch_id in side.batches)
@@ -44,7 +50,7 @@ def _availability(seen: NodeView | None) -> object:
 
 
 def _is_control_plane(seen: NodeView | None) -> bool:
-    return seen is not None and names.CONTROL_PLANE in seen.labels
+    return seen is not None and has_control_plane_role(seen.labels)
 
 
 def for_pod(wakes: Wakes, pod: Pod, *, is_deleted: bool) -> None:

@@ -12,6 +12,7 @@ from lifecycle.model.operation import Health, NodeRecord, RequestedAction
 from lifecycle.model.view import NEXT_IN_LINE, GroupNode, NodeCount
 from lifecycle.store.database import Tx, to_json
 from lifecycle.store.formats import OPERATION, open_operation, opened
+from lifecycle.store.view import ROLES
 
 _SLOTS_LOCK = 0x736C6F74
 
@@ -29,7 +30,7 @@ _GROUP_NODES = f"""
                coalesce(n.facts->>'annotation/{names.CONTROL_PLANE_PEERS}', '') AS control_plane_peers,
                coalesce(
                    o.id IS NULL AND n.is_ready AND NOT n.is_cordoned AND m.auto_preserve IS NULL
-                   AND n.labels @> CAST(:labels AS jsonb) AND NOT n.labels ? '{names.CONTROL_PLANE}'
+                   AND n.labels @> CAST(:labels AS jsonb) AND NOT n.labels ?| {ROLES}
                    AND ('{{"version": {VERSION}}}' || m.state)
                        - '{{health,want,causes,next_cause_at,budgets,would_stall,termination_reason}}'::text[]
                        = CAST(:plain AS jsonb)
@@ -43,8 +44,8 @@ _GROUP_NODES = f"""
             ON o.node_uid = n.uid
         LEFT JOIN members AS m ON m.cluster = :cluster AND m.uid = n.uid
         WHERE n.labels @> CAST(:labels AS jsonb) OR o.id IS NOT NULL OR NOT n.is_ready OR n.is_cordoned
-           OR n.labels ? '{names.CONTROL_PLANE}' OR m.state->>'health' IN ('{Health.UNKNOWN}', '{Health.FAILED}')
-           OR (m.state ? 'want' AND NOT m.state ? 'groups')
+           OR n.labels ?| {ROLES} OR m.state->>'health' IN ('{Health.UNKNOWN}', '{Health.FAILED}')
+           OR m.state ? 'neighbour' OR (m.state ? 'want' AND NOT m.state ? 'groups')
     ), named AS MATERIALIZED (
         (SELECT uid FROM counted WHERE is_plain AND member ? 'want'
          ORDER BY CASE WHEN :by_zone THEN coalesce(labels->>'{names.ZONE}', '') END,

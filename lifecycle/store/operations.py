@@ -1,11 +1,14 @@
 """Operations, and what else a node's and a group's passes remember."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from uuid import UUID
 
 from sqlalchemy.exc import IntegrityError
 
 from lifecycle.model import names
+from lifecycle.model.formats import UnreadableError
+from lifecycle.model.neighbours import Activity
 from lifecycle.model.operation import Kind, NodeRecord, Operation, Phase
 from lifecycle.model.snapshot import GroupMemory, PastUpdate, RolloutRecord
 from lifecycle.model.work import NODE, Key
@@ -152,6 +155,14 @@ def save_record(tx: Tx, key: Key, record: NodeRecord | None) -> None:
         name=key.name,
         state=to_json(record),
     )
+
+
+def neighbour_on(tx: Tx, node_uid: str) -> Activity | None:
+    """As the node's last pass found it. What a later release has stored must not stop the watcher."""
+    sql = "SELECT state->'neighbour' FROM members WHERE cluster = :cluster AND uid = :uid"
+    with suppress(UnreadableError):
+        return opened(stored, Activity) if (stored := tx.run(sql, uid=node_uid).scalar()) else None
+    return None
 
 
 def save_auto_preserve(tx: Tx, auto_preserve: Mapping[str, bool | None]) -> None:

@@ -18,8 +18,9 @@ class SqlRecords(Tx):
     scaled_down = operations.scaled_down
     begin_rollout = operations.begin_rollout
     end_rollout = operations.end_rollout
-    control_plane_names = view.control_plane_names
+    control_plane_roles = view.control_plane_roles
     save_record = operations.save_record
+    neighbour_on = operations.neighbour_on
     save_auto_preserve = operations.save_auto_preserve
     last_known_members = operations.last_known_members
     group_memory = operations.group_memory

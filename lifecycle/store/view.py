@@ -9,6 +9,8 @@ from lifecycle.model import names
 from lifecycle.model.view import NodeView
 from lifecycle.store.database import Tx, to_json
 
+ROLES = f"CAST('{{{','.join(sorted(names.CONTROL_PLANE_ROLES))}}}' AS text[])"  # those of the control plane
+
 _decode_views = msgspec.json.Decoder(list[NodeView]).decode
 
 
@@ -38,9 +40,10 @@ def replacement_candidates(tx: Tx, match_labels: Mapping[str, str], since: datet
     return _views(tx, condition, labels=to_json(match_labels), since=since)
 
 
-def control_plane_names(tx: Tx) -> frozenset[str]:
-    sql = f"SELECT name FROM nodes WHERE cluster = :cluster AND labels ? '{names.CONTROL_PLANE}'"
-    return frozenset(tx.run(sql).scalars())
+def control_plane_roles(tx: Tx) -> dict[str, bool]:
+    """Whether each control-plane node has the role etcd."""
+    sql = f"SELECT name, labels ? '{names.ETCD_ROLE}' FROM nodes WHERE cluster = :cluster AND labels ?| {ROLES}"
+    return {name: is_etcd for name, is_etcd in tx.run(sql)}
 
 
 def all_uids(tx: Tx) -> set[str]:

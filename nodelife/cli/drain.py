@@ -33,6 +33,7 @@ from nodelife.cli.drain_flags import (
 )
 from nodelife.cli.following import GIVE_UP_SECONDS, NO_SERVICE, Feed, Patience
 from nodelife.cli.holds import REQUEST_STANDS, place, request_value
+from nodelife.cli.shields import warn_if_unshielded
 from nodelife.cli.targets import (
     Holder,
     NodeNames,
@@ -111,6 +112,7 @@ def drain(
     asked = place(api, found, key, values)
     results = [Result(node.name, "Requested") for node in asked]
     try:
+        warn_if_unshielded(api, [] if no_wait else asked)
         with display(quiet=output is Format.JSON) as screen:
             for node in asked if no_wait else ():
                 screen.tell(node.name, f"drain requested by {holder}")

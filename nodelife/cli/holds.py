@@ -19,6 +19,7 @@ from lifecycle.model.text import digest, join_truncated, slug
 from lifecycle.rules.node.ownership import has_foreign_cordon
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
 from nodelife.cli.following import Feed, Patience
+from nodelife.cli.shields import warn_if_unshielded, warn_of_neighbours
 from nodelife.cli.targets import Holder, NodeNames, NodeSelector, NoWait, Reason, find_nodes, holder_name
 
 REQUEST_STANDS = "It stands until `nodelife uncordon` withdraws it"
@@ -39,6 +40,7 @@ def place(api: Api, nodes: Sequence[Node], key: str, values: Sequence[str]) -> l
             raise UsageError(problem.removesuffix(". Correct the annotation or remove it"))
         if key not in node.annotations and len(read_holds(node.annotations)) >= limits.HOLDERS:
             raise NodelifeError(f"{node.name} already has {limits.HOLDERS} holders, the limit. Release some first")
+    warn_of_neighbours(nodes)
     return in_parallel(lambda one: annotate(api, paths.NODES, one[0], {key: one[1]}), zip(nodes, values, strict=True))
 
 
@@ -75,6 +77,7 @@ def cordon(
 
     for node in asked if no_wait else _once(api, asked, is_served, REQUEST_STANDS):
         say(f"{node.name}: {'cordon requested' if no_wait else 'cordoned'} by {holder}")
+    warn_if_unshielded(api, [] if no_wait else asked)
 
 
 def _held_by(node: Node, holder: str | None) -> list[Hold]:

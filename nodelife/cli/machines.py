@@ -21,8 +21,10 @@ from lifecycle.model.operation import Kind, RequestedAction
 from lifecycle.model.termination import Termination, termination_reason
 from lifecycle.model.text import count, format_rfc3339, join_truncated
 from lifecycle.rules.health.preservation import Preserve
+from lifecycle.rules.neighbours.table import activity_on
 from lifecycle.rules.operation.local_volumes import are_at_stake, loss_of
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
+from nodelife.cli.shields import warn_if_unshielded, warn_of_neighbours
 from nodelife.cli.targets import NodeNames, NodeSelector, find_nodes, read_duration
 
 
@@ -55,6 +57,8 @@ def terminate(
         annotate(api, paths.NODES, node, {names.TERMINATE: str(Termination(value, delete_local_volumes))})
         say(f"{node.name}: termination requested ({value}). `nodelife status {node.name}` shows how it stands")
         _warn_if_it_may_be_replaced(node)
+        if value == names.SCALE_DOWN and (theirs := activity_on(node)):
+            say(f"{node.name}: {theirs.summary}. If that ends it first, its pool is not shrunk", error=True)
 
 
 def _refuse_to_lose_volumes(api: Api, nodes: Sequence[Node]) -> None:
@@ -75,7 +79,7 @@ def preserve(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Shield nodes from repair, rolling updates and the cluster autoscaler, until an expiry."""
+    """Shield nodes from repair, rolling updates and other controllers, until an expiry."""
     if bool(length) + when_failed + stop > 1:
         raise UsageError("pass only one of --for, --when-failed and --stop")
     value = Preserve.NEVER if stop else Preserve.WHEN_FAILED if when_failed else Preserve.NOW
@@ -90,10 +94,12 @@ def preserve(
         raise NodelifeError(f"Gardener keeps the expiry of {join_truncated(theirs)} on the Machine; extend it there")
     if not stop and (lost := [node.name for node in found if node.is_terminating]):
         raise NodelifeError(f"it is too late to preserve {join_truncated(lost)}: the termination has begun")
+    warn_of_neighbours([] if stop else found)
+    asked = [annotate(api, paths.NODES, node, annotations) for node in found]
     for node in found:
-        annotate(api, paths.NODES, node, annotations)
         say(f"{node.name}: preserve={value}" + (f" until {annotations[names.PRESERVED_UNTIL]}" if length else ""))
         _warn_if_it_may_be_replaced(node)
+    warn_if_unshielded(api, [node for node in asked if value is Preserve.NOW and not node.is_gardeners])
 
 
 def _warn_if_it_may_be_replaced(node: Node) -> None:

@@ -21,6 +21,7 @@ from lifecycle.model.workloads import Pod
 from lifecycle.rules.node import force_release as rules
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
 from nodelife.cli.maintenance import end_maintenance
+from nodelife.cli.shields import lift_machine_shield
 from nodelife.cli.targets import NodeNames, NodeSelector, all_nodes, find_nodes
 
 MOST_WRITES = 20
@@ -56,6 +57,8 @@ def release_node(
     if not (force or purge):
         _refuse_if_unsafe(node)
     undone = _withdraw(api, node, detached)
+    if purge or names.PRESERVED_UNTIL not in node.annotations:  # a release ends no preservation
+        undone += lift_machine_shield(api, node)
     current: Node | None = node
     for _ in range(MOST_WRITES):
         if current is None or (write := rules.next_write(current, datetime.now(UTC), purge=purge)) is None:

@@ -1,24 +1,44 @@
 """`nodelife status`: groups, operations, holders and blockers, read from the cluster alone."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
 
+from lifecycle.kube.api import Api
+from lifecycle.kube.node_workloads import in_parallel
 from lifecycle.kube.policies import fetch_fleet, fetch_groups
 from lifecycle.model import names
 from lifecycle.model.groups import Group, groups_of
 from lifecycle.model.holds import read_holds
 from lifecycle.model.marks import marks_to_show
-from lifecycle.model.objects import Node
+from lifecycle.model.neighbours import Activity, KnownMachine
+from lifecycle.model.objects import LONG_AGO, Node
 from lifecycle.model.text import count, format_rfc3339
+from lifecycle.providers.table import client_for
+from lifecycle.rules.neighbours.table import BY_NAME, activity_on, signs_on
 from lifecycle.rules.node.activity import activity_of
+from lifecycle.rules.node.machine import IN_PLACE, reading_of
 from lifecycle.rules.node.ownership import has_foreign_cordon
 from lifecycle.rules.operation.hooks import REASONS
+from lifecycle.rules.operation.providers import provider_named
 from nodelife.cli.common import Context, Format, Kubeconfig, Output, cluster, print_json, print_table, say
 from nodelife.cli.targets import all_nodes, find_nodes
 
+MOST_CAUSES = 50  # each takes a few requests
+_UNLISTED = (names.UP_TO_DATE, *names.MAINTENANCE_CONDITIONS)  # other columns say as much
 
-def _describe_node(node: Node, groups: tuple[Group, ...]) -> dict[str, Any]:
+
+def _neighbour(api: Api, node: Node, groups: tuple[Group, ...]) -> Activity | None:
+    """The cause is on its Machine or NodeClaim, if the user may read that."""
+    if not signs_on(node) or (reading := reading_of(node)) is None:
+        return activity_on(node)
+    client = client_for(provider_named(BY_NAME[reading.neighbour].provider, groups), api)
+    return activity_on(node, KnownMachine(reading.neighbour, reading.target, LONG_AGO, client.describe(reading.target)))
+
+
+def _describe_node(node: Node, groups: tuple[Group, ...], theirs: Activity | None) -> dict[str, Any]:
+    own = activity_of(node, groups)
     marks, holds = marks_to_show(node), read_holds(node.annotations)
     cordon = "" if not node.spec.unschedulable else "someone else's" if has_foreign_cordon(node, marks) else "ours"
     return {
@@ -31,10 +51,19 @@ def _describe_node(node: Node, groups: tuple[Group, ...]) -> dict[str, Any]:
             for hold in holds
         ],
         "operation": marks.operation,
-        "activity": activity_of(node, groups),
+        "activity": own or str(theirs or ""),
+        "deleting": node.is_deleting,
+        "neighbour": theirs,
+        "machineShield": node.annotations.get(names.MACHINE_SHIELD),
         "hooks": [key for key in node.annotations if key.startswith(tuple(REASONS))],
         "conditions": [one for one in node.status.conditions if one.type in names.NODE_CONDITIONS],
     }
+
+
+def _describe_nodes(api: Api, nodes: Sequence[Node], groups: tuple[Group, ...]) -> list[dict[str, Any]]:
+    causes = in_parallel(lambda node: _neighbour(api, node, groups), nodes[:MOST_CAUSES])
+    activities = [*causes, *map(activity_on, nodes[MOST_CAUSES:])]
+    return [_describe_node(node, groups, theirs) for node, theirs in zip(nodes, activities, strict=True)]
 
 
 def _describe_group(group: Group) -> dict[str, Any]:
@@ -43,7 +72,7 @@ def _describe_group(group: Group) -> dict[str, Any]:
 
 def _is_notable(node: Node) -> bool:
     is_preserved = node.status.status_of(names.PRESERVED) == "True"
-    is_out = node.spec.unschedulable or not node.is_ready
+    is_out = node.spec.unschedulable or not node.is_ready or node.is_deleting or activity_on(node) is not None
     is_asked_for = not {names.TERMINATE, names.WAITING}.isdisjoint(node.annotations) or bool(
         read_holds(node.annotations)
     )
@@ -60,11 +89,11 @@ def status(
     api = cluster(kubeconfig, context)
     groups, fleet = fetch_groups(api), fetch_fleet(api)
     if node is not None:
-        described = _describe_node(find_nodes(api, [node])[0], groups)
+        (described,) = _describe_nodes(api, find_nodes(api, [node]), groups)
         print_json(described) if output is Format.JSON else _print_node(described)
         return
     nodes, is_paused = all_nodes(api), fleet.is_paused
-    notable = [_describe_node(one, groups) for one in nodes if _is_notable(one)]
+    notable = _describe_nodes(api, list(filter(_is_notable, nodes)), groups)
     if output is Format.JSON:
         print_json({"paused": is_paused, "groups": list(map(_describe_group, groups)), "nodes": notable})
         return
@@ -100,8 +129,9 @@ def _print_groups(groups: tuple[Group, ...]) -> None:
 
 
 def _state(node: dict[str, Any]) -> str:
-    true = [one.type for one in node["conditions"] if one.is_true and one.type != names.UP_TO_DATE]
-    return ",".join(["Ready" if node["ready"] else "NotReady", *(["Cordoned"] if node["cordon"] else []), *true])
+    true = [one.type for one in node["conditions"] if one.is_true and one.type not in _UNLISTED]
+    flags = [word for word, key in (("Cordoned", "cordon"), ("Deleting", "deleting")) if node[key]]
+    return ",".join(["Ready" if node["ready"] else "NotReady", *flags, *true])
 
 
 def _print_nodes(nodes: list[dict[str, Any]]) -> None:
@@ -121,6 +151,10 @@ def _print_nodes(nodes: list[dict[str, Any]]) -> None:
     for node in nodes:
         if "\n" in node["activity"]:
             say(f"{node['name']}: {node['activity']}".replace("\n", "\n  "))
+        if node["neighbour"] and node["operation"]:
+            say(f"{node['name']}: {node['neighbour']}".replace("\n", "\n  "))
+        if node["machineShield"] not in (None, IN_PLACE):
+            say(f"{node['name']}: {node['machineShield']}")
 
 
 def _print_node(node: dict[str, Any]) -> None:
@@ -137,6 +171,8 @@ def _print_node(node: dict[str, Any]) -> None:
             ("Drained for" if hold["drain"] else "Held by", hold["holder"] + (f": {reason}" if reason else ""))
         )
     lines += [("Operation", f"{operation.kind} {operation.id}" if operation else ""), ("Now", node["activity"])]
+    theirs = str(node["neighbour"] or "")
+    lines += [("Neighbour", "" if theirs == node["activity"] else theirs), ("Machine shield", node["machineShield"])]
     lines += [("Hook", key) for key in node["hooks"]]
     for one in node["conditions"]:
         since = f" since {format_rfc3339(one.last_transition_time)}" if one.last_transition_time else ""
@@ -144,4 +180,4 @@ def _print_node(node: dict[str, Any]) -> None:
         lines.append((one.type, f"{one.status} ({one.reason}){since}{message}"))
     for label, text in lines:
         if text:
-            say(f"{label + ':':<17}{text}".replace("\n", "\n" + " " * 17))
+            say(f"{label + ':':<16} {text}".replace("\n", "\n" + " " * 17))

@@ -15,7 +15,7 @@ _LONGEST_STATE = 48
 # Their action and subject say it all.
 _WITHOUT_STATES = (
     *(Action.CORDON, Action.UNCORDON, Action.KEEP_CORDON, Action.HOLD, Action.RELEASE),
-    *(Action.EVICT, Action.DETACH, Action.REATTACH, Action.SKIP),
+    *(Action.EVICT, Action.DETACH, Action.REATTACH, Action.SKIP, Action.LOST),
 )
 
 

@@ -16,6 +16,8 @@ from lifecycle.model.policy import DrainPolicy
 from lifecycle.model.text import join_truncated
 from lifecycle.rules.drain.dips import Taken
 from lifecycle.rules.drain.dry_run import Finding, NodePlan
+from lifecycle.rules.drain.second_drain import second_drain_blockers
+from lifecycle.rules.neighbours.table import activity_on
 from lifecycle.rules.operation import local_volumes
 from nodelife.planning.capacity import Capacity
 from nodelife.planning.survey import Survey
@@ -44,5 +46,12 @@ def plan_drains(api: Api, nodes: Sequence[Node], fields: Mapping[str, Any]) -> l
                 "and ending its machine needs --delete-local-volumes (deleteLocalVolumes)"
             )
             findings.append(Finding(node.name, local_volumes.REASON, message))
+        for group in groups_of(node.labels, groups):
+            found = second_drain_blockers(group.provider, survey.decisions[node.name], survey.node_workloads[node.name])
+            findings += [
+                replace(one, message=f"if its machine is to end: {one.message}", blocks=False) for one in found
+            ]
+        if theirs := activity_on(node):
+            findings.append(Finding(node.name, "Neighbour", theirs.summary))
         plans.append(replace(plan, findings=(*plan.findings, *findings)))
     return plans

@@ -9,7 +9,6 @@ from lifecycle.kube.api import Api
 from lifecycle.kube.hypervisors import hypervisor_of
 from lifecycle.kube.node_workloads import in_parallel
 from lifecycle.kube.policies import fetch_fleet
-from lifecycle.model import hypervisor as kvm
 from lifecycle.model.hypervisor import Hypervisor
 from lifecycle.model.objects import Node
 from lifecycle.model.policy import Hypervisors
@@ -32,11 +31,7 @@ class Guests:
 
     def without_signal(self, node: Node, node_workloads: NodeWorkloads) -> NodeWorkloads:
         """The signalling pod leaves with the virtual machines, so its budget is nothing to warn of."""
-        if node.name not in self._findings:
-            return node_workloads
-        return replace(
-            node_workloads, pods=tuple(pod for pod in node_workloads.pods if kvm.SIGNAL_LABEL not in pod.labels)
-        )
+        return evacuation.without_signal(node_workloads) if node.name in self._findings else node_workloads
 
     def added_to(self, plan: NodePlan) -> NodePlan:
         finding = self._findings.get(plan.node)

@@ -27,6 +27,7 @@ from lifecycle.model.text import join_truncated
 from lifecycle.model.view import NEXT_IN_LINE, GroupNode, group_node_of
 from lifecycle.rules.drain.dry_run import WAIT_COMPLETED, Finding, NodePlan, WorkloadPlan, distinct
 from lifecycle.rules.drain.pod_filters import PodAction
+from lifecycle.rules.drain.second_drain import second_drain_blockers
 from lifecycle.rules.node.evaluate import evaluate_node
 from lifecycle.rules.operation import local_volumes
 from lifecycle.rules.rollout.admission import proposal_for
@@ -111,6 +112,7 @@ def _plan_nodes(
     plans, without_room = [], 0
     for node in due:
         plan, findings = survey.plan(node, survey.dips(node)), survey.outages(node)
+        findings += second_drain_blockers(group.provider, survey.decisions[node.name], survey.node_workloads[node.name])
         if without_room < MOST_WITHOUT_ROOM and not group.spec.rollout.surges:  # a surge machine brings room
             capacity.forget_placements()
             findings += (no_room := survey.lack_of_room(node, capacity))

@@ -8,7 +8,7 @@ from moto.server import ThreadedMotoServer
 
 from lifecycle.model.provider import Outcome, Target
 from lifecycle.providers import aws
-from tests.providers.asking import ask, provider
+from tests.providers.asking import ask, intent, provider, scale_down
 
 REGION = "eu-west-1"
 AWS = provider(None, aws={})
@@ -82,7 +82,7 @@ def group(unique, image):
 )
 def test_terminates_once_and_is_done_when_aws_confirms_it(group, action, replace, size):
     target = group.target(group.first)
-    assert (AWS.check(None), AWS.check(target), group.state(group.first)) == ("", "", "running")
+    assert (AWS.check(None), AWS.check(intent(target)), group.state(group.first)) == ("", "", "running")
     answers = [AWS.call(ask(target, action, replace=replace)) for _ in range(3)]
 
     assert [one.outcome for one in answers] == [Outcome.WORKING, Outcome.DONE, Outcome.DONE]
@@ -95,7 +95,7 @@ def test_a_surge_detaches_once_and_the_later_removal_leaves_the_capacity_alone(g
     target = group.target(group.first)
     assert [AWS.call(ask(target, "surge")).outcome for _ in range(2)] == [Outcome.DONE] * 2
     assert {"Key": aws.DETACHED_TAG, "Value": group.name} in group.instance(group.first)["Tags"]
-    assert (group.state(group.first), AWS.check(target)) == ("running", "")
+    assert (group.state(group.first), AWS.check(scale_down(target))) == ("running", "")
     members = group.members()
     assert len(members) == 2
     assert group.first not in members
@@ -110,22 +110,49 @@ def test_a_surge_detaches_once_and_the_later_removal_leaves_the_capacity_alone(g
 
 def test_an_instance_that_is_detached_already_can_only_be_removed(group):
     target = group.target(group.first)
-    updating = msgspec.structs.replace(target, needs_successor=True)
-    assert AWS.check(updating) == ""
+    assert AWS.check(intent(target)) == ""
     AWS.call(ask(target, "surge"))
-    assert "detached already" in AWS.check(updating)
-    assert AWS.check(target) == ""
+    assert "detached already" in AWS.check(intent(target))
+    assert AWS.check(scale_down(target)) == ""
+
+
+@pytest.mark.parametrize(
+    ("zones", "suspended", "problem"),
+    [("ab", [], ""), ("aab", [], ""), ("abb", [], "AZRebalance"), ("abb", ["AZRebalance"], "")],
+)
+def test_a_scale_down_that_would_set_off_a_rebalance_is_refused(group, monkeypatch, zones, suspended, problem):
+    """The first instance is in zone a. moto puts all in one zone."""
+    instances = [{"AvailabilityZone": REGION + zone, "LifecycleState": "InService"} for zone in zones]
+    found = group.describe() | {
+        "Instances": instances,
+        "SuspendedProcesses": [{"ProcessName": one} for one in suspended],
+    }
+    monkeypatch.setattr(group.scaling, "describe_auto_scaling_groups", lambda **_: {"AutoScalingGroups": [found]})
+    target = group.target(group.first)
+
+    said = AWS.check(scale_down(target))
+    assert (problem in said, bool(said), AWS.check(intent(target))) == (True, bool(problem), "")
+    AWS.call(ask(target, "terminate", replace=False))
+    assert group.state(group.first) == ("running" if problem else "terminated")
+
+
+def test_a_group_at_its_minimum_or_that_launches_nothing_is_refused_beforehand(group):
+    target = group.target(group.first)
+    group.scaling.update_auto_scaling_group(AutoScalingGroupName=group.name, MinSize=2)
+    group.scaling.suspend_processes(AutoScalingGroupName=group.name, ScalingProcesses=["Launch"])
+    assert "minimum of 2" in AWS.check(scale_down(target))
+    assert "Launch is suspended" in AWS.check(intent(target))
 
 
 def test_a_node_may_be_named_after_its_instance(group):
-    assert AWS.check(msgspec.structs.replace(group.target(group.first), name=group.first)) == ""
+    assert AWS.check(intent(msgspec.structs.replace(group.target(group.first), name=group.first))) == ""
 
 
 @pytest.mark.parametrize("action", ["update", "surge", "terminate"])
 def test_a_node_that_reports_another_instance_gets_nothing_done(group, action):
     target = msgspec.structs.replace(group.target(group.first), provider_id=f"aws:///{REGION}a/{group.second}")
 
-    assert "is not the machine of" in AWS.check(target)
+    assert "is not the machine of" in AWS.check(intent(target))
     assert AWS.call(ask(target, action)).outcome is Outcome.FAILED
     assert sorted(group.members()) == sorted([group.first, group.second])
 
@@ -133,7 +160,7 @@ def test_a_node_that_reports_another_instance_gets_nothing_done(group, action):
 def test_an_instance_in_no_group_is_left_alone(group, image):
     lone = group.ec2.run_instances(ImageId=image, MinCount=1, MaxCount=1)["Instances"][0]["InstanceId"]
 
-    assert "is in no Auto Scaling group" in AWS.check(group.target(lone))
+    assert "is in no Auto Scaling group" in AWS.check(intent(group.target(lone)))
     assert (AWS.call(ask(group.target(lone))).outcome, group.state(lone)) == (Outcome.FAILED, "running")
 
 
@@ -148,7 +175,7 @@ def test_an_instance_in_no_group_is_left_alone(group, image):
     ],
 )
 def test_check_names_an_instance_that_cannot_be_found(image, provider_id, region, problem):
-    assert problem in provider(None, aws={"region": region}).check(Target("n1", "uid", provider_id))
+    assert problem in provider(None, aws={"region": region}).check(intent(Target("n1", "uid", provider_id)))
 
 
 @pytest.mark.parametrize(
@@ -166,7 +193,12 @@ def test_errors_that_moto_does_not_produce(group, monkeypatch, code, outcome):
 
 
 def test_an_instance_that_a_lifecycle_hook_holds_is_not_counted_out_twice(group, monkeypatch):
-    held = {"AutoScalingInstances": [{"AutoScalingGroupName": group.name, "LifecycleState": "Terminating:Wait"}]}
+    member = {
+        "AutoScalingGroupName": group.name,
+        "LifecycleState": "Terminating:Wait",
+        "AvailabilityZone": f"{REGION}a",
+    }
+    held = {"AutoScalingInstances": [member]}
     monkeypatch.setattr(group.scaling, "describe_auto_scaling_instances", lambda **_: held)
 
     assert AWS.call(ask(group.target(group.first), "terminate", replace=False)).outcome is Outcome.WORKING

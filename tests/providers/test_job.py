@@ -11,7 +11,7 @@ from lifecycle.providers.job import job_for, job_name
 from lifecycle.providers.table import unapplied
 from nodelife.sandbox.pods import FINISH
 from nodelife.sandbox.waiting import until
-from tests.providers.asking import ask, provider
+from tests.providers.asking import ask, intent, provider
 
 JOBS = "/apis/batch/v1/namespaces/nodelife/jobs"
 EXAMPLE = yaml.safe_load((Path(__file__).parents[2] / "deploy/examples/reboot-group.yaml").read_text())
@@ -47,7 +47,7 @@ def test_the_example_is_a_valid_group(box):
 
 def test_runs_one_pod_on_the_cordoned_node(box, service_api, target):
     job = provider(service_api, job={"template": template()})
-    assert job.check(target) == ""
+    assert job.check(intent(target)) == ""
     answer = outcome(job, ask(target))
 
     assert (answer.outcome, answer.machine_is_gone) == (Outcome.DONE, False)

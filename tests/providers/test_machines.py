@@ -9,7 +9,7 @@ from lifecycle.model import names
 from lifecycle.model.provider import Outcome, Target
 from lifecycle.providers import cluster_api, gardener
 from nodelife.sandbox.waiting import until
-from tests.providers.asking import ask, provider
+from tests.providers.asking import ask, intent, provider, scale_down
 from tests.upstream import VERSIONS, install_crds
 
 CAPI, GARDENER = "cluster.x-k8s.io", "machine.sapcloud.io"
@@ -95,7 +95,7 @@ def only(group):
 @pytest.mark.parametrize("action", ["update", "terminate"])
 def test_replacing_deletes_the_machine_and_is_done_only_once_it_is_gone(pool, action):
     target, machines = pool.add_machine("a"), pool.provider()
-    assert (machines.check(None), machines.check(target), pool.is_deleting("a")) == ("", "", False)
+    assert (machines.check(None), machines.check(intent(target)), pool.is_deleting("a")) == ("", "", False)
 
     assert [machines.call(ask(target, action)).outcome for _ in range(2)] == [Outcome.WORKING] * 2
     assert pool.is_deleting("a")
@@ -123,10 +123,62 @@ def test_scaling_down_lowers_the_size_once_for_each_machine(pool):
 
 def test_a_pool_is_not_shrunk_in_the_middle_of_its_own_rollout(pool):
     pool.patch("MachineSet", "pool", {"spec": {"replicas": 2}})
-    answer = pool.provider().call(ask(pool.add_machine("a"), "terminate", replace=False))
+    target = pool.add_machine("a")
+    answer = pool.provider().call(ask(target, "terminate", replace=False))
 
-    assert "is rolling out or scaling" in answer.message
+    assert "is rolling out or scaling" in pool.provider().check(scale_down(target))
+    assert ("is rolling out or scaling" in answer.message, answer.was_turned_away) == (True, True)
     assert (pool.size(), pool.is_deleting("a")) == (3, False)
+
+
+def test_a_machine_is_not_replaced_by_an_old_machine_set(pool):
+    """With a surge, the old set still has the full size."""
+    said = {"type": "RollingOut", "status": "True", "reason": "RollingOut", "message": ""}
+    conditions = [said | {"lastTransitionTime": "2026-01-01T00:00:00Z"}]
+    status = {"conditions": conditions} if pool.group == CAPI else {"replicas": 4, "updatedReplicas": 1}
+    pool.patch("MachineDeployment", "pool/status", {"status": status})
+    target = pool.add_machine("a")
+
+    assert all("is rolling out" in pool.provider().check(one) for one in (intent(target), scale_down(target)))
+    assert (pool.provider().call(ask(target)).outcome, pool.is_deleting("a")) == (Outcome.RETRY, False)
+
+
+@pytest.mark.parametrize("theirs", [None, "now"])
+def test_a_shield_is_lifted_only_if_it_is_ours(pool, theirs):
+    key = "cluster.x-k8s.io/skip-remediation" if pool.group == CAPI else "node.machine.sapcloud.io/preserve"
+    target = pool.add_machine("a")
+    pool.patch("Machine", "a", {"metadata": {"annotations": {key: theirs, "other": ""}}})
+
+    states = [pool.provider().shield(target, is_wanted=is_wanted).shield for is_wanted in (True, True, False)]
+    assert states == (["Theirs"] * 3 if theirs else ["Ours", "Ours", "None"])
+    assert pool.api.get(pool.path("Machine", "a"), Json)["metadata"]["annotations"].get(key) == theirs
+
+
+def test_a_missing_permission_to_delete_is_foreseen(box, pool, add_secret):
+    box.kubectl("create", "serviceaccount", "reader", "-n", pool.namespace)
+    resources = ",".join(f"{kind}.{pool.group}" for kind in ("machines", "machinesets", "machinedeployments"))
+    box.kubectl("create", "clusterrole", pool.namespace, "--verb=get,list", f"--resource={resources}")
+    role, account = f"--clusterrole={pool.namespace}", f"{pool.namespace}:reader"
+    box.kubectl("create", "clusterrolebinding", pool.namespace, role, f"--serviceaccount={account}")
+    secret, target = (
+        add_secret(box.kubeconfig_for(f"system:serviceaccount:{account}").read_bytes()),
+        pool.add_machine("a"),
+    )
+    until(lambda: "cannot delete" in pool.provider(kubeconfigSecretRef=secret).check(intent(target)))
+
+
+@only(CAPI)
+@pytest.mark.parametrize(
+    ("kind", "name", "annotation", "problem"),
+    [
+        ("Machine", "a", cluster_api.PAUSED, "is paused"),
+        ("MachineDeployment", "pool", cluster_api.AUTOSCALED, "fewest"),
+    ],
+)
+def test_what_would_hang_or_be_undone_is_foreseen(pool, kind, name, annotation, problem):
+    target = pool.add_machine("a")
+    pool.patch(kind, name, {"metadata": {"annotations": {annotation: "3"}}})
+    assert problem in pool.provider().check(scale_down(target))
 
 
 def test_a_pool_is_not_shrunk_for_a_machine_that_someone_else_is_removing(pool):
@@ -142,13 +194,14 @@ def test_a_machine_without_an_owner_can_be_removed_but_not_replaced(pool):
     answer = pool.provider().call(ask(target))
     assert (answer.outcome, pool.is_deleting("a")) == (Outcome.FAILED, False)
     assert "nothing would replace it" in answer.message
+    assert "nothing would replace it" in pool.provider().check(intent(target))
 
     pool.provider().call(ask(target, "terminate", replace=False))
     assert pool.is_deleting("a")
 
 
 def test_a_missing_machine_is_a_problem(pool):
-    assert "Machine" in pool.provider().check(pool.naming(Target(f"{pool.namespace}-x", "uid"), "absent"))
+    assert "Machine" in pool.provider().check(intent(pool.naming(Target(f"{pool.namespace}-x", "uid"), "absent")))
 
 
 @pytest.mark.parametrize("named", ["b", "absent"])
@@ -158,7 +211,7 @@ def test_a_node_that_names_a_machine_not_its_own_gets_nothing_done(pool, named):
     if named == "b":
         target = msgspec.structs.replace(target, provider_id=other.provider_id)
 
-    assert target.name in pool.provider().check(target)
+    assert target.name in pool.provider().check(intent(target))
     assert pool.provider().call(ask(target, "terminate")).outcome is Outcome.FAILED
     assert (pool.is_deleting("a"), pool.is_deleting("b")) == (False, False)
 
@@ -206,16 +259,17 @@ def test_a_node_name_that_two_clusters_share_needs_the_cluster_named(box, servic
     theirs = other.add_machine("a", node=ours.name)
     pinned = pool.provider(namespace=pool.namespace, clusterName="prod")
 
-    assert "set namespace and clusterName" in pool.provider().check(theirs)
-    assert "is outside" in pinned.check(theirs)
-    assert pinned.check(ours) == ""
+    assert "set namespace and clusterName" in pool.provider().check(intent(theirs))
+    assert "is outside" in pinned.check(intent(theirs))
+    assert pinned.check(intent(ours)) == ""
 
 
 @only(CAPI)
 def test_a_control_plane_is_not_shrunk(pool):
     pool.set = pool.set | {"kind": "KubeadmControlPlane", "apiVersion": "controlplane.cluster.x-k8s.io/v1beta2"}
-    answer = pool.provider().call(ask(pool.add_machine("a"), "terminate", replace=False))
+    answer = pool.provider().call(ask(target := pool.add_machine("a"), "terminate", replace=False))
 
+    assert "cannot shrink" in pool.provider().check(scale_down(target))
     assert (answer.outcome, pool.is_deleting("a")) == (Outcome.FAILED, False)
     assert "cannot shrink KubeadmControlPlane pool" in answer.message
 
@@ -223,8 +277,9 @@ def test_a_control_plane_is_not_shrunk(pool):
 @only(CAPI)
 def test_a_pool_that_the_topology_sizes_is_not_shrunk(pool):
     pool.patch("MachineDeployment", "pool", {"metadata": {"labels": {cluster_api.TOPOLOGY_OWNED: ""}}})
-    answer = pool.provider().call(ask(pool.add_machine("a"), "terminate", replace=False))
+    answer = pool.provider().call(ask(target := pool.add_machine("a"), "terminate", replace=False))
     assert (answer.outcome, pool.size()) == (Outcome.FAILED, 3)
+    assert "topology" in pool.provider().check(scale_down(target))
 
 
 @only(GARDENER)
@@ -233,3 +288,4 @@ def test_a_pool_is_not_shrunk_for_a_machine_that_gardener_preserves(pool):
     pool.patch("Machine", "a/status", {"status": {"currentStatus": {"preserveExpiryTime": "2099-01-01T00:00:00Z"}}})
     answer = pool.provider().call(ask(target, "terminate", replace=False))
     assert (answer.outcome, pool.size()) == (Outcome.FAILED, 3)
+    assert "is preserved" in pool.provider().check(scale_down(target))

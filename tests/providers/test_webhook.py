@@ -10,7 +10,7 @@ import pytest
 
 from lifecycle.model.provider import Outcome, Target
 from lifecycle.providers import guard
-from tests.providers.asking import ask, provider
+from tests.providers.asking import ask, intent, provider
 
 TARGET = Target("n1", "uid-1", "metal://n1", "boot-1")
 
@@ -100,7 +100,7 @@ def test_a_malformed_url_is_a_problem_that_does_not_quote_it():
 
 def test_signs_the_body_and_the_time(server, service_api, add_secret):
     hook = provider(service_api, webhook={"url": f"http://{server.host}/", "secretRef": add_secret(b"s3cret\n")})
-    assert hook.check(TARGET) == ""
+    assert hook.check(intent(TARGET)) == ""
     assert server.calls == []
     hook.call(ask(TARGET))
 

@@ -15,7 +15,8 @@ from lifecycle.model.snapshot import LoadBalancers
 from lifecycle.model.workloads import Leftovers, NodeWorkloads
 from lifecycle.providers.table import read_group
 from lifecycle.rules.drain.replace_first import detach_patch, reattach_patch
-from tests.simulation.cluster import merged
+from tests.simulation.cluster import merged, with_kubectls_cordon
+from tests.simulation.truth import is_cordoned_by_hand
 
 
 def refusal(code):
@@ -104,7 +105,7 @@ class Api:
         if current.metadata.resource_version != node.metadata.resource_version:
             raise refusal(409)
         self.world.invariants.on_node_write(current, desired)
-        managed = desired.metadata.managed_fields if desired.spec.unschedulable else ()
+        managed = with_kubectls_cordon(desired, desired.spec.unschedulable and is_cordoned_by_hand(desired))
         written = self.cluster.save_node(desired, managed_fields=managed)
         self.world.service.yield_turn()
         return written

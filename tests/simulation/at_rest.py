@@ -3,8 +3,9 @@
 from collections import Counter
 
 from lifecycle.model import names
+from lifecycle.model.provider import Shield
 from tests.simulation.past import require
-from tests.simulation.truth import marked, pool
+from tests.simulation.truth import DO_NOT_DISRUPT, is_cordoned_by_hand, marked, marks, pool
 
 
 def check_at_rest(world):
@@ -12,6 +13,8 @@ def check_at_rest(world):
     _operations(world)
     _nodes(world)
     _groups(world)
+    if world.neighbour:
+        _shields(world)
     if world.service.databases == 1:
         _audit_log(world)
 
@@ -41,7 +44,7 @@ def _nodes(world):
     for node in world.cluster.nodes.values():
         is_busy = node.uid in world.service.database.active
         is_wanted = any(key.startswith((names.DRAIN_PREFIX, names.TERMINATE)) for key in node.annotations)
-        is_ours = node.spec.unschedulable and not node.metadata.managed_fields
+        is_ours = node.spec.unschedulable and not is_cordoned_by_hand(node)
         require(
             not is_ours or is_busy or is_wanted or node.is_deleting or not node.is_ready, "no cordon is left", node.name
         )
@@ -53,6 +56,20 @@ def _nodes(world):
         )
         is_doomed = world.machines.holding(node.uid) or node.name in world.machines.ended
         require(node.spec.unschedulable or not is_doomed, "no pods on a doomed node", node.name)
+
+
+def _shields(world):
+    for name, machine in world.neighbour.machines.items():
+        node = world.get(name)
+        is_kept = node and (marks(node).get("cordoned") or names.PRESERVED_UNTIL in node.annotations)
+        if world.neighbour.name == "karpenter":
+            is_shielded = node and DO_NOT_DISRUPT in node.annotations
+        else:
+            is_shielded = machine.shield is Shield.OURS
+        is_forgotten = node is None and world.service.databases > 1  # docs/limits.md
+        if not machine.is_deleting and not is_forgotten:
+            require(is_shielded or not is_kept, "what we hold is shielded", name)
+            require(is_kept or not is_shielded or (node and marked(node)), "nothing outlives", f"the shield of {name}")
 
 
 def _groups(world):

@@ -22,6 +22,11 @@ def merged(old, patch):
     return {key: value for key, value in new.items() if value is not None}
 
 
+def with_kubectls_cordon(node, wanted):
+    """The node's managedFields."""
+    return tuple(one for one in node.metadata.managed_fields if one not in KUBECTL_CORDON) + KUBECTL_CORDON * wanted
+
+
 class Cluster:
     def __init__(self, timeline):
         self.timeline, self.listeners = timeline, []
@@ -86,7 +91,7 @@ class Cluster:
         """As kubectl does."""
         if (node := self.nodes.get(name)) and node.spec.unschedulable != wanted:
             cordoned = replace(node, spec=replace(node.spec, unschedulable=wanted))
-            self.save_node(cordoned, managed_fields=KUBECTL_CORDON if wanted else ())
+            self.save_node(cordoned, managed_fields=with_kubectls_cordon(node, wanted))
 
     def set_condition(self, name, kind, status, **info):
         if node := self.nodes.get(name):

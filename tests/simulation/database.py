@@ -11,6 +11,7 @@ from lifecycle.model.audit import Action, StoredWrite
 from lifecycle.model.controllers import Disruptor
 from lifecycle.model.effects import InFlight
 from lifecycle.model.groups import Fleet
+from lifecycle.model.objects import has_control_plane_role
 from lifecycle.model.operation import Health, Kind, NodeRecord, Phase, Slot
 from lifecycle.model.reconcile_state import ReconcileState
 from lifecycle.model.snapshot import GroupMemory, PastUpdate
@@ -122,6 +123,9 @@ class Database:
         else:
             self.records[key.uid] = key, record
 
+    def neighbour_on(self, node_uid):
+        return self.records[node_uid][1].neighbour if node_uid in self.records else None
+
     def save_auto_preserve(self, auto_preserve):
         self.auto_preserve |= {uid: is_chosen for uid, is_chosen in auto_preserve.items() if uid in self.records}
 
@@ -156,7 +160,7 @@ class Database:
             )
             is_out = not member.is_ready or member.is_cordoned or record.health in (Health.UNKNOWN, Health.FAILED)
             is_special = member.operation or member.is_control_plane or (record.action and not record.groups)
-            if is_out or is_special or (labels is not None and labels <= view.labels.items()):
+            if is_out or is_special or record.neighbour or (labels is not None and labels <= view.labels.items()):
                 members.append(member)
         gone = (one for uid, one in self.active.items() if uid not in self.views)
         return [*members, *(GroupNode(one.node_uid, one.node_name, operation=one) for one in gone)], []
@@ -185,8 +189,9 @@ class Database:
             if self.first_seen[uid] >= since and view.created_at >= since.replace(microsecond=0)
         ]
 
-    def control_plane_names(self):
-        return frozenset(view.name for view in self.views.values() if names.CONTROL_PLANE in view.labels)
+    def control_plane_roles(self):
+        found = (view for view in self.views.values() if has_control_plane_role(view.labels))
+        return {view.name: names.ETCD_ROLE in view.labels for view in found}
 
     def save_views(self, views):
         for view in views:

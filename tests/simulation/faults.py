@@ -100,7 +100,7 @@ def pods_cannot_start(world, name):
 @fault()
 def another_tool_evicts(world, name):
     for pod in [pod for pod in world.cluster.apps.pods_on(name) if pod.is_serving][:1]:
-        world.invariants.changes[name, "evict"] += 1
+        world.invariants.on_eviction_by_another(name)
         world.cluster.apps.evict(pod)
 
 
@@ -248,6 +248,32 @@ def webhook_is_changed(world, name):
 @fault()
 def group_is_deleted(world, name):
     world.cluster.delete_group(_group(world, name))
+
+
+# Neighbours. Only a cluster that has one draws these.
+
+
+@fault(0)
+def neighbour_strikes(world, name):
+    world.neighbour.strike(name)
+
+
+@fault(0)
+def neighbour_overrules(world, name):
+    world.neighbour.overrule(name)
+
+
+@fault(0)
+def neighbour_forestalls(world, name):
+    """It removes a node whose termination has just begun."""
+    person_terminates(world, name)
+    world.timeline.after(0.1, world.neighbour.delete, name)
+
+
+@fault(0)
+def machines_are_out_of_reach(world, name):
+    world.neighbour.problem = "no answer"
+    _later(world, "the Machines can be reached", setattr, world.neighbour, "problem", "", after=(4, 30, 400))
 
 
 # The service.

@@ -93,8 +93,8 @@ class Gates:
                 node.name in then.nodes
                 and then.nodes[node.name].is_ready
                 and not any(key.startswith(names.DRAIN_PREFIX) for key in then.nodes[node.name].annotations)
-                and not then.nodes[node.name].metadata.managed_fields
-                and not then.nodes[node.name].spec.unschedulable
+                and not truth.is_cordoned_by_hand(then.nodes[node.name])
+                and truth.is_in_service(then.nodes[node.name])
             ),
             WATCHER_LAG,
         ):

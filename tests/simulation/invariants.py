@@ -30,6 +30,7 @@ class Invariants:
         self.gates = Gates(world, self.past)
         self.smallest, self.largest = Counter(), Counter()  # the size that each pool may have at rest
         self.vanished = {}  # control-plane nodes that nothing has replaced, and since when
+        self.deleted_dead = set()
         self.given_up = False  # a person said to go on without a machine
         self.has_updated, self.returned, self.has_evicted, self.has_announced = set(), set(), set(), set()
         self.ordered = Counter()  # by operation and action
@@ -66,6 +67,14 @@ class Invariants:
             self.seen_ready.add(node.uid)
         if before and before.spec.unschedulable != node.spec.unschedulable and self.world.service.databases:
             self.changes[node.name, "cordon" if node.spec.unschedulable else "uncordon"] += 1
+        if (
+            node.is_deleting
+            and before
+            and not before.is_deleting
+            and node.name in self.world.machines.lost
+            and not node.is_ready
+        ):
+            self.deleted_dead.add(node.uid)
         is_scale_down = node.annotations.get(names.TERMINATE) == names.SCALE_DOWN
         if (
             node.is_control_plane
@@ -82,6 +91,12 @@ class Invariants:
         service = self.world.service
         since = max(self.joined_at[node.uid], service.started_at, service.deaf_until)
         return service.databases and self.timeline.seconds > 1 + since
+
+    def last_seen_as(self, name):
+        return next(node for node in reversed(self.last_seen.values()) if node.name == name)
+
+    def on_eviction_by_another(self, name):
+        self.changes[name, "evict"] += bool(self.world.service.databases)
 
     def on_database_loss(self):
         self.seen_ready.clear()
@@ -100,6 +115,10 @@ class Invariants:
         name, was, now = before.name, before.spec.unschedulable, after.spec.unschedulable
         is_asked = any(names.GROUP in key for key in before.annotations) or before.metadata.finalizers
         require(pool(before) != "none" or is_asked or before.status.conditions[1:], "untouched unasked", name)
+        if "karpenter.sh/nodepool" in after.labels and (
+            marks(after).get("cordoned") or names.PRESERVED_UNTIL in after.annotations
+        ):
+            require(after.annotations.get(truth.DO_NOT_DISRUPT) == "true", "what we hold is shielded", name)
         if was and not now:
             self._on_uncordon(before)
         is_for_holder = truth.is_held(after) and marked(after).get("step") != "Cordon"
@@ -126,7 +145,7 @@ class Invariants:
     def _on_uncordon(self, node):
         self.timeline.tell(f"nodelife uncordons {node.name}")
         self.world.moment("uncordon")
-        require(not node.metadata.managed_fields, "undoes only its own", f"{node.name} was cordoned by a person")
+        require(not truth.is_cordoned_by_hand(node), "undoes only its own", f"{node.name} was cordoned by a person")
         require(not self.world.machines.holding(node.uid), "no pods on a doomed node", f"{node.name} is still ordered")
         require(node.name not in self.world.machines.ended, "no pods on a doomed node", f"{node.name} was ended")
         detached = self.world.service.api.detached_pods(node.name, since="")
@@ -143,6 +162,10 @@ class Invariants:
         service, others = self.world.service, [one for one in present.members(group) if one.uid != node.uid]
         is_held = any(key.startswith(names.DRAIN_PREFIX) for key in node.annotations)
         require(not (is_held and (kind == "update" or is_repair)), "people win", f"{node.name} is held")
+        is_theirs = node.has_taint(truth.DISRUPTED) or (
+            node.has_taint(truth.OUTDATED) and (is_repair or kind == "update")
+        )
+        require(not is_theirs, "what a neighbour does is theirs", f"{node.name} is taken out")
         if is_repair:
             require(not any(map(truth.is_repair, others)), "one repair at a time", node.name)
             require(
@@ -189,6 +212,12 @@ class Invariants:
                 "the control plane goes first",
                 operation.node_name,
             )
+
+        def is_rolled(then):
+            members = then.members(operation.group)
+            return any(one.has_taint(truth.OUTDATED) and truth.is_in_service(one) for one in members)
+
+        require(not self.past.throughout(is_rolled, WATCHER_LAG + 10), "one rollout at a time", operation.node_name)
         problem = self.world.machines.problem
         require(problem != "broken from the start", "starts nothing in vain", f"{operation.node_name}: {problem}")
 
@@ -265,6 +294,10 @@ class Invariants:
         if action == "surge":
             self.gates.check_surge(node)
             return
+        is_unasked = kind == "terminate" and names.TERMINATE not in node.annotations
+        if is_unasked and node.uid in self.deleted_dead and not request.replace:
+            is_surplus = any(one.request.action == "surge" for one in self.world.machines.orders.values())
+            require(is_surplus, "a lost machine never shrinks its pool", name)
         if kind == "terminate":
             require(node.uid in self.has_announced or node.is_deleting, "only what was asked", f"{name} is terminated")
         pods = [pod for pod in self.cluster.apps.pods_on(name) if self.cluster.apps.of(pod).kind != "DaemonSet"]

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 from lifecycle.model import names
 from lifecycle.model.objects import Metadata, Node, Object
-from lifecycle.model.provider import Answer, Outcome, ProviderRequest
+from lifecycle.model.provider import Answer, MachineState, Outcome, ProviderRequest
+from tests.simulation.truth import OUTDATED
 
 PROVIDERS = {
     "reboot": {"webhook": {"url": "https://reboot.example.com/"}},
     "replace": {"webhook": {"url": "https://replace.example.com/"}},
     "job": {"job": {"template": {}}},
     "clusterAPI": {"clusterAPI": {}},
+    "karpenter": {"karpenter": {}},
     "aws": {"aws": {}},
 }
 REBOOT_SECONDS, JOIN_SECONDS, SLOW_SECONDS = 8, 12, 45
@@ -60,6 +62,11 @@ class Machines:
         self.calls.append(request)
         if self.world.service.has_lost_its_lease and request.idempotency_key not in self.orders:
             return Answer(Outcome.RETRY, "no answer")  # docs/limits.md says what an endpoint owes a frozen worker
+        neighbour = self.world.neighbour
+        machine = neighbour.machines[request.target.name] if neighbour else None
+        is_theirs = machine and machine.is_deleting and request.idempotency_key not in self.orders
+        if is_theirs and provider == "clusterAPI":
+            return Answer(Outcome.DONE if machine.is_off else Outcome.WORKING, "", machine.is_off, was_turned_away=True)
         if (order := self.orders.get(request.idempotency_key)) is None:
             node, mood = self.cluster.nodes.get(request.target.name), self.answers.pop(0) if self.answers else 200
             self.timeline.tell(f"nodelife asks {provider} to {request.action} {request.target.name}: {mood}")
@@ -77,8 +84,10 @@ class Machines:
                 self.timeline.after({202: SLOW_SECONDS, 200: 1, "late": 1}.get(mood, mood), self._carry_out, order)
             if mood == "late":
                 return Answer(Outcome.RETRY, "no answer within 10 s")
-        if not order.is_done:
+        if not order.is_done or (order.provider == "karpenter" and not machine.is_off):
             return Answer(Outcome.WORKING, "it answered 202")
+        if order.provider == "karpenter":
+            return Answer(Outcome.DONE, "done", machine_is_gone=True, is_not_replaced=True)
         return Answer(Outcome.DONE, "done", order.provider in ("clusterAPI", "aws") and request.action != "surge")
 
     def _carry_out(self, order):
@@ -86,6 +95,10 @@ class Machines:
             return
         order.is_done, request, node = True, order.request, order.node
         self.timeline.tell(f"{order.provider} carries out the {request.action} of {node.name}")
+        if order.provider == "karpenter":
+            self.ended.add(node.name)
+            self.world.neighbour.delete(node.name)
+            return
         is_lost, info = self.lose_next > 0, self._image(node, request.group)
         self.lose_next -= is_lost
         if request.action == "update" and order.provider in ("reboot", "job"):
@@ -101,11 +114,20 @@ class Machines:
             self.detached.add(node.uid)
         elif request.action != "surge":
             self.ended.add(node.name)
+            if self.world.neighbour and self.world.neighbour.name == "cluster-api":
+                machine = self.world.neighbour.machines[node.name]
+                machine.is_deleting = machine.is_ordered = machine.is_off = True
             self.cluster.power_off(node.name, self.timeline.random.choice([1, 40]))
             if order.provider == "clusterAPI" or (order.provider, request.action) == ("replace", "update"):
                 self.cluster.delete_node(node.name)
         if is_owed and not is_lost:
             self.timeline.after(JOIN_SECONDS, self.join, node.labels, info)
+
+    def replace_unasked(self, node):
+        """Nobody tells nodelife, which may have added a machine for the same one."""
+        self.world.invariants.smallest[node.labels["pool"]] -= 1
+        self.world.invariants.largest[node.labels["pool"]] += 1
+        self.timeline.after(JOIN_SECONDS, self.join, node.labels, self._image(node, node.labels["pool"]))
 
     def _image(self, node, group_name):
         group, info = self.cluster.groups.get(group_name), node.status.node_info
@@ -132,9 +154,23 @@ class Provider:
     def __init__(self, machines, name):
         self.machines, self.name = machines, name
 
-    def check(self, target):
-        if target and target.needs_successor and target.uid in self.machines.detached:
+    def describe(self, target):
+        neighbour = self.machines.world.neighbour
+        return neighbour.describe(target.name) if neighbour else MachineState(problem="out of reach")
+
+    def shield(self, target, *, is_wanted):
+        world = self.machines.world
+        world.service.yield_turn()
+        world.neighbour.shield(target.name, is_wanted)
+        world.service.yield_turn()
+        return self.describe(target)
+
+    def check(self, intent):
+        if intent and intent.action == "update" and intent.target.uid in self.machines.detached:
             return "aws: the instance is detached already"
+        node = self.machines.world.get(intent.target.name) if intent else None
+        if self.name == "clusterAPI" and node and node.has_taint(OUTDATED):
+            return "clusterAPI: its MachineDeployment is rolling out"
         return self.machines.problem
 
     def call(self, request):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from lifecycle.model.volumes import LocalVolume
 from tests.simulation.cluster import NEW_VERSION, OLD_VERSION
 from tests.simulation.faults import FAULTS, victim
+from tests.simulation.neighbours import ClusterApi, Karpenter
 from tests.simulation.world import POOL, STALE
 
 MOMENTS = ("start", "cordon", "cordon", "eviction", "drained", "drained", "call", "call", "join", "uncordon", "halt")
@@ -37,7 +38,21 @@ def draw_faults(seed):
         faults.append(
             Fault(name, moment, delay, random.choice(["busy", "busy", "idle", "idle", "newest"]), random.randrange(12))
         )
+    of_neighbour = (
+        ["neighbour_strikes"] * 3
+        + ["neighbour_overrules"] * 2
+        + ["neighbour_forestalls", "machines_are_out_of_reach", "person_holds"]
+    )
+    for name in random.choices(of_neighbour, k=random.choice([1, 2, 3])) if _neighbour_of(seed) else ():
+        moment = random.choice([("start", 1), (random.choice(MOMENTS), 1), faults[-1].moment])
+        faults.append(
+            Fault(name, moment, random.choice([0, 0.3, 2, 9]), random.choice(["busy", "idle"]), random.randrange(12))
+        )
     return faults
+
+
+def _neighbour_of(seed):
+    return Random(f"neighbour {seed}").choice([None] * 6 + [Karpenter, ClusterApi])
 
 
 def set_up(world, seed):
@@ -45,6 +60,10 @@ def set_up(world, seed):
     tell, chance = world.timeline.tell, lambda share: random.random() < share
     provider = random.choice(["reboot"] * 4 + ["replace"] * 3 + ["job", "job", "clusterAPI", "aws", "aws", None])
     control_plane = random.choice([None] * 7 + [POOL, POOL, "control"])
+    if neighbour := _neighbour_of(seed):
+        own = "karpenter" if neighbour is Karpenter else "clusterAPI"
+        provider = provider if provider in ("reboot", "job", None) else own
+        control_plane = None if neighbour is Karpenter else control_plane
     is_upgrade = chance(0.25)
     version = OLD_VERSION if is_upgrade and not control_plane else NEW_VERSION
     workers = random.choice([0, 0, 1] if control_plane == POOL else [1, 1] if control_plane else [1, 2, 2, 2, 3, 3, 4])
@@ -54,6 +73,8 @@ def set_up(world, seed):
     members += [world.node(f"n{number + 1}", zone=random.choice("ab"), version=version) for number in range(workers)]
     if chance(0.7):
         world.node("spare", pool="none")
+    if neighbour:
+        tell(f"{neighbour(world).name} runs beside it")
     stale = random.sample(members, min(len(members), random.choice([0, 1, 1, 1, 2, 2, 3])))
     for name in stale:
         world.cluster.annotate_node(name, STALE)

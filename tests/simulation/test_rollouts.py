@@ -88,13 +88,16 @@ def test_a_blocked_node_keeps_only_its_own_slot(world):
     assert world.phases("slow") == ["Succeeded"]
 
 
-def test_a_node_that_an_autoscaler_is_removing_is_skipped(world):
+def test_a_node_that_an_autoscaler_is_removing_is_skipped_and_counted(world):
     world.nodes("leaving other", annotations=STALE)
     world.cluster.taint("leaving", "ToBeDeletedByClusterAutoscaler")
     world.group(rollout=AUTOMATIC)
     world.run()
+    assert (world.orders(), world.progressing().reason) == ([], "BudgetSpent")
+    world.cluster.edit(POOL, rollout={"maxUnavailable": 2})
+    world.run()
     assert world.orders() == ["update other"]
-    assert "leaving (an autoscaler is removing it)" in world.progressing().message
+    assert "leaving (cluster-autoscaler is removing it: ScaleDown)" in world.progressing().message
 
 
 def test_a_node_is_not_back_until_it_can_take_pods_and_a_nomination_meanwhile_is_kept(world):

@@ -29,15 +29,14 @@ def test_a_control_plane_peer_that_is_deleting_or_has_vanished_is_down(world, ha
         world.cluster.power_off("cp2")
         world.annotate("cp1", {PRE_ACTION: None})
         world.run(5)
+    world.machines.lose_next = 1  # a dead one is owed a replacement
     world.cluster.delete_node("cp2")
     world.annotate("cp1", {PRE_ACTION: None})
     world.run(3600)
     assert "update cp1" not in world.orders()
     assert (world.get("cp2"), world.is_cordoned("cp1")) == (None, False)
-    assert (world.progressing().reason, "nodelife retry cp2" in world.progressing().message) == (
-        "ControlPlaneMissing",
-        True,
-    )
+    assert world.progressing().reason == ("Halted" if has_died and drain_on_delete else "ControlPlaneMissing")
+    assert all(word in world.progressing().message for word in ("nodelife retry", "cp2"))
 
 
 @pytest.mark.parametrize("way_out", ["a new node joins", "retry"])

@@ -9,6 +9,9 @@ from typing import NamedTuple
 from lifecycle.model import names
 from tests.simulation.timeline import START
 
+DISRUPTED, DO_NOT_DISRUPT = "karpenter.sh/disrupted", "karpenter.sh/do-not-disrupt"
+OUTDATED = "node.cluster.x-k8s.io/outdated-revision"
+
 
 @functools.lru_cache(maxsize=256)
 def _parsed(text):
@@ -40,7 +43,11 @@ def pool(node):
 
 
 def is_in_service(node):
-    return node.is_ready and not node.spec.unschedulable
+    return node.is_ready and not node.spec.unschedulable and not node.has_taint(DISRUPTED)
+
+
+def is_cordoned_by_hand(node):
+    return any(one.manager == "kubectl" for one in node.metadata.managed_fields)
 
 
 def is_held(node):

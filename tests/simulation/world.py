@@ -29,6 +29,7 @@ class World:
         self.machines, self.invariants = Machines(self), Invariants(self)
         self.service = Service(self)
         self.local_volumes, self.has_load_balancers = {}, False
+        self.neighbour = None
         self.hook_seconds = None  # how long hooks' owners take; None leaves them to the test
         self.moments, self.on_moment = Counter(), defaultdict(list)
         self._hooks_seen = set()

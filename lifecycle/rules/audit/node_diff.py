@@ -12,11 +12,13 @@ from lifecycle.model.holds import HOLD_PREFIXES, read_hold, read_holds
 from lifecycle.model.marks import DrainState, read_progress
 from lifecycle.model.objects import Node
 from lifecycle.model.view import AuditedFields, NodeView, Place
+from lifecycle.rules.neighbours.table import NODE_SHIELDS
 
-_RECORDED_ANNOTATIONS = (names.NEEDS_UPDATE, names.PRESERVE, names.AUTOSCALER_SHIELD)
+_RECORDED_ANNOTATIONS = (names.NEEDS_UPDATE, names.PRESERVE, *NODE_SHIELDS.values())
 _REPORTS = (names.PROGRESS, names.WAITING, names.SKIPPED)  # what they say has rows of its own
 _VERSION_FIELDS = {"kubelet": "kubeletVersion", "kernel": "kernelVersion", "os": "osImage"}
 MARKS_FIELD = f"annotation/{names.MARKS}"
+_WITHOUT_ROWS = (MARKS_FIELD, f"annotation/{names.MACHINE_SHIELD}")  # they say what we have to undo
 SAFETY_FIELDS = ("deleting", "version/kubelet", f"annotation/{names.CONTROL_PLANE_PEERS}")
 
 
@@ -94,7 +96,7 @@ def shows(facts: AuditedFields, changes: Mapping[str, str | None]) -> bool:
 def describe(before: AuditedFields, node: Node, actor: Actor | None = None) -> list[Transition]:
     """A row for each fact that changed. Without an actor, each names whoever the Node itself points to."""
     changes = difference(before, audited_fields_of(node))
-    return [_row(node, key, before.get(key), now, actor) for key, now in changes.items() if key != MARKS_FIELD]
+    return [_row(node, key, before.get(key), now, actor) for key, now in changes.items() if key not in _WITHOUT_ROWS]
 
 
 def _row(node: Node, key: str, was: str | None, now: str | None, actor: Actor | None) -> Transition:

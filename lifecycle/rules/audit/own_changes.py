@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from lifecycle.model import work
 from lifecycle.model.audit import Action, Actor, ActorKind, Transition, rule
 from lifecycle.model.marks import Owned, read_marks
+from lifecycle.model.neighbours import Activity
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import Operation
 from lifecycle.model.snapshot import NodeSnapshot
@@ -25,12 +26,23 @@ def record_rows(snapshot: NodeSnapshot, evaluation: NodeEvaluation) -> list[Tran
     if after.provider_problem and after.provider_problem != before.provider_problem:
         new_problems.append(after.provider_problem)
     rows = [row(Action.PROBLEM, rule("input", problem)) for problem in new_problems]
-    if after.skip and not before.skip and after.action:
+    rows += [row(Action.NEIGHBOUR, *change) for change in _neighbour_changes(before.neighbour, after.neighbour)]
+    was_skipped = before.skip and not before.is_left_to_neighbour
+    if after.skip and not was_skipped and after.action and not after.is_left_to_neighbour:
         rows.append(row(Action.SKIP, rule(after.action, after.skip), now="Skipped"))
     if group and after.health and after.health is not before.health:
         why = join_truncated(checks.failing_conditions(node, group.spec.health), 10)
         rows.append(row(Action.HEALTH, rule("health", why), before.health, after.health))
     return rows
+
+
+def _neighbour_changes(before: Activity | None, after: Activity | None) -> list[tuple[Actor, str | None, str | None]]:
+    """Who, from what and to what. A cause often comes a moment after the first sign, and then has its own row."""
+    if after is None:
+        return [(before.actor, before.doing, None)] if before else []
+    is_same = before and (before.neighbour, before.doing) == (after.neighbour, after.doing)
+    is_news = not (before and is_same and after.cause in ("", before.cause))
+    return [(after.actor, before.doing if before else None, after.doing)] if is_news else []
 
 
 def write_rows(evaluation: NodeEvaluation, operation: Operation | None, desired: Node) -> list[Transition]:

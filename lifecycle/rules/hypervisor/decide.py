@@ -1,6 +1,6 @@
 """The decision for one Hypervisor: the next write, given all that is known. It is asked again after each."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -9,16 +9,18 @@ from msgspec.structs import replace
 from lifecycle.model import hypervisor as kvm
 from lifecycle.model import names, work
 from lifecycle.model.audit import Action, Transition
+from lifecycle.model.groups import groups_of
 from lifecycle.model.hypervisor import Host, Hypervisor, HypervisorSnapshot, Subject, Verb, Write
 from lifecycle.model.marks import read_marks
 from lifecycle.model.objects import Condition, Taint
 from lifecycle.model.operation import Kind
 from lifecycle.model.policy import Hypervisors
-from lifecycle.model.text import join_truncated
+from lifecycle.model.text import join_truncated, slug
 from lifecycle.model.workloads import Pod
 from lifecycle.rules.audit import node_diff
 from lifecycle.rules.audit.object_diff import Described
-from lifecycle.rules.hypervisor import drain_blocker, evacuation
+from lifecycle.rules.drain.pod_filters import daemon_set_of
+from lifecycle.rules.hypervisor import drain_blocker, evacuation, other_writer
 from lifecycle.rules.hypervisor.audit import ACTOR, as_ours, rows_for
 from lifecycle.rules.node.conditions import condition, merged
 
@@ -42,16 +44,21 @@ def writes(snapshot: HypervisorSnapshot) -> Iterator[Write]:
         return
     node = node if node and hypervisor.belongs_to(node) else None
     is_managed = evacuation.is_managed(node, hypervisor, settings)
-    if node and evacuation.is_host(node, settings):
+    rival = other_writer.other_writer(snapshot)
+    yield from _notice(hypervisor, rival if is_managed else "")
+    if node and evacuation.is_host(node, settings) and not rival:
         yield from _from_the_node(node, hypervisor, settings)
-    yield from _maintenance(node if is_managed else None, hypervisor)
+    yield from _maintenance(snapshot, node if is_managed else None, hypervisor)
+    if rival:
+        yield from _surrenders(snapshot)
+        return
     if node and is_managed:
         yield from _status(snapshot, node, hypervisor)
     if not is_managed or not hypervisor.has_lifecycle:
         yield from _withdrawals(snapshot, hypervisor)
         return
     if node:
-        yield from _offboarding(node, hypervisor)
+        yield from _offboarding(snapshot, node, hypervisor)
     yield from _signals(snapshot, hypervisor)
 
 
@@ -138,8 +145,22 @@ def _from_the_node(node: Host, hypervisor: Hypervisor, settings: Hypervisors) ->
         yield _patch(hypervisor, patch)
 
 
-def _maintenance(node: Host | None, hypervisor: Hypervisor) -> Iterator[Write]:
-    wanted = evacuation.maintenance_wanted(node, hypervisor)
+def _notice(hypervisor: Hypervisor, rival: str) -> Iterator[Write]:
+    """The Fleet's pass and our drains learn of the other writer from this label."""
+    label = slug(rival) if rival else None
+    if hypervisor.labels.get(kvm.OTHER_WRITER) != label:
+        yield _patch(hypervisor, {"metadata": {"labels": {kvm.OTHER_WRITER: label}}})
+
+
+def _surrenders(snapshot: HypervisorSnapshot) -> Iterator[Write]:
+    for subject, found in ((Subject.BUDGET, snapshot.budget), (Subject.DEPLOYMENT, snapshot.deployment)):
+        if found and (metadata := other_writer.surrender(found)):
+            yield Write(Verb.PATCH, subject, {"metadata": metadata})
+
+
+def _maintenance(snapshot: HypervisorSnapshot, node: Host | None, hypervisor: Hypervisor) -> Iterator[Write]:
+    is_member = node is not None and len(groups_of(node.labels, snapshot.groups)) == 1
+    wanted = evacuation.maintenance_wanted(node, hypervisor, is_member=is_member)
     operation = read_marks(node).operation if node and wanted else None
     operation_id = operation.id if operation else hypervisor.annotations.get(kvm.MAINTENANCE_OPERATION)
     if patch := evacuation.maintenance_patch(hypervisor, wanted, operation_id):
@@ -185,12 +206,20 @@ def _has_offboarding_taint(node: Host) -> bool:
     return any((one.key, one.effect) == (_OFFBOARDING.key, _OFFBOARDING.effect) for one in node.spec.taints)
 
 
-def _offboarding(node: Host, hypervisor: Hypervisor) -> Iterator[Write]:
+def _has_pods_to_evict(pods: Iterable[Pod]) -> bool:
+    moving = (pod for pod in pods if not daemon_set_of(pod) and names.MIRROR_POD not in pod.annotations)
+    return any(not pod.is_finished and not pod.spec.tolerates(_OFFBOARDING) for pod in moving)
+
+
+def _offboarding(snapshot: HypervisorSnapshot, node: Host, hypervisor: Hypervisor) -> Iterator[Write]:
     if not hypervisor.is_offboarding or _has_offboarding_taint(node):
         return
     known, operation = node_diff.audited_fields_of(node), read_marks(node).operation
     # The taint deletes pods past their budgets, so a termination of our own evicts them first.
     if operation and operation.kind is Kind.TERMINATE and node.status.status_of(names.DRAINED) != "True":
+        return
+    is_left_to_neighbour = hypervisor.maintenance_is_ours and not (operation and operation.kind is Kind.TERMINATE)
+    if is_left_to_neighbour and node.is_deleting and (snapshot.pods is None or _has_pods_to_evict(snapshot.pods)):
         return
     tainted = replace(node, spec=replace(node.spec, taints=(*node.spec.taints, _OFFBOARDING)))
     rows = as_ours(node_diff.describe(known, tainted), operation.id if operation else None)
@@ -217,6 +246,8 @@ def _signals(snapshot: HypervisorSnapshot, hypervisor: Hypervisor) -> Iterator[W
             yield Write(Verb.CREATE, subject, wanted, (row,))
         elif patch := drain_blocker.correction(found, wanted):
             fields = sorted(f"{part}.{key}" for part, changes in patch.items() for key in changes)
+            if adoption := other_writer.adoption(found):
+                patch["metadata"] = patch.get("metadata", {}) | adoption
             yield Write(Verb.PATCH, subject, patch, (replace(row, detail={**row.detail, "fields": fields}),))
 
 

@@ -3,14 +3,17 @@
 from datetime import datetime, timedelta
 from typing import Any
 
+from msgspec.structs import replace
+
 from lifecycle.model import hypervisor as kvm
 from lifecycle.model import names
 from lifecycle.model.hypervisor import Hypervisor
-from lifecycle.model.marks import DrainState, read_marks, read_progress
+from lifecycle.model.marks import DrainState, OperationMark, read_marks, read_progress
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import Blocker, Kind
 from lifecycle.model.policy import Hypervisors
 from lifecycle.model.text import count
+from lifecycle.model.workloads import NodeWorkloads, Pod
 
 _MAINTENANCE_MARKS = (kvm.OUR_MAINTENANCE, kvm.MAINTENANCE_OPERATION)
 MOVING = "VirtualMachines"
@@ -61,9 +64,11 @@ def _wait_for_eviction(hypervisor: Hypervisor, now: datetime) -> Blocker:
     return Blocker(MOVING, message)
 
 
-def maintenance_wanted(node: Node | None, hypervisor: Hypervisor) -> str:
+def maintenance_wanted(node: Node | None, hypervisor: Hypervisor, *, is_member: bool) -> str:
     """What our operation on the node needs, or the empty string."""
     operation = read_marks(node).operation if node else None
+    if node and is_member and hypervisor.has_lifecycle and _is_removed_by_another(node, operation):
+        return kvm.TERMINATION  # or its drain would wait for ever on our budget
     if node is None or operation is None or not hypervisor.has_lifecycle:
         return ""
     # Not before the drain waits for them: until then it waits for a hook, or for its turn among several nodes.
@@ -71,7 +76,23 @@ def maintenance_wanted(node: Node | None, hypervisor: Hypervisor) -> str:
     if not is_awaited and not hypervisor.maintenance_is_ours:
         return ""
     # `termination` cannot be taken back, so it waits until ours cannot either.
-    return kvm.TERMINATION if operation.kind is Kind.TERMINATE and node.is_terminating else kvm.AUTO
+    is_final = operation.kind is Kind.TERMINATE and node.is_terminating
+    # The other writer would answer it with its taint, and not wait for our evictions.
+    is_too_soon = hypervisor.has_other_writer and node.status.status_of(names.DRAINED) != "True"
+    return kvm.TERMINATION if is_final and not is_too_soon else kvm.AUTO
+
+
+def _is_removed_by_another(node: Node, operation: OperationMark | None) -> bool:
+    is_ours = names.FINALIZER in node.metadata.finalizers or (operation and operation.kind is Kind.TERMINATE)
+    return node.is_deleting and not is_ours
+
+
+def without_signal(node_workloads: NodeWorkloads) -> NodeWorkloads:
+    return replace(node_workloads, pods=tuple(pod for pod in node_workloads.pods if not _is_signal(pod)))
+
+
+def _is_signal(pod: Pod) -> bool:
+    return pod.metadata.namespace == kvm.SIGNAL_NAMESPACE and kvm.SIGNAL_LABEL in pod.labels
 
 
 def maintenance_patch(hypervisor: Hypervisor, wanted: str, operation_id: str | None = None) -> dict[str, Any]:
@@ -92,4 +113,6 @@ def release_patch(hypervisor: Hypervisor, *, purge: bool) -> dict[str, Any]:
     patch = maintenance_patch(hypervisor, "")
     if purge and (marks := [key for key in (*_MAINTENANCE_MARKS, kvm.SEEN_LIFECYCLE) if key in hypervisor.annotations]):
         patch["metadata"] = {"annotations": dict.fromkeys(marks)}
+    if purge and hypervisor.has_other_writer:
+        patch["metadata"] = patch.get("metadata", {}) | {"labels": {kvm.OTHER_WRITER: None}}
     return patch

@@ -8,13 +8,14 @@ from msgspec.structs import replace
 from lifecycle.model import names
 from lifecycle.model.marks import DrainState, Progress, as_annotation
 from lifecycle.model.objects import Condition, HasConditions, Node
-from lifecycle.model.operation import Kind, Operation
+from lifecycle.model.operation import Kind, NodeRecord, Operation, RequestedAction
 from lifecycle.model.text import format_rfc3339
 from lifecycle.rules.drain.status import DrainStatus, most_pressing
 from lifecycle.rules.node.evaluate import NodeEvaluation
 from lifecycle.rules.node.ownership import without_none
-from lifecycle.rules.operation.plans import node_state
+from lifecycle.rules.operation.plans import node_state, takes_out_of_service
 from lifecycle.rules.operation.step import NodeState
+from lifecycle.rules.triggers.deletion import deletion_reason
 
 Wanted = Mapping[str, Condition | None]  # by type; None removes one, and those not named stay
 
@@ -48,11 +49,6 @@ def reported(node: Node, wanted: Wanted, progress: Mapping[str, Progress] | None
         return replace(node, status=status)
     annotations = without_none({**node.annotations, names.PROGRESS: as_annotation(progress)})
     return replace(node, status=status, metadata=replace(node.metadata, annotations=annotations))
-
-
-def is_written_by_us(node: Node, kind: str) -> bool:
-    managers = node.metadata.managers_of("f:status", "f:conditions", f'k:{{"type":"{kind}"}}')
-    return node.status.condition(kind) is not None and (names.FIELD_MANAGER in managers or not managers)
 
 
 def of_drain(statuses: tuple[DrainStatus, ...]) -> Wanted:
@@ -99,8 +95,46 @@ def of_termination(evaluation: NodeEvaluation, operation: Operation | None) -> W
         return {names.TERMINATING: condition(names.TERMINATING, False, "Replaced", "A new machine runs this node")}
     if node.is_terminating or not (is_in_termination or (node.is_deleting and evaluation.group)):
         return {}
-    reason = (operation.termination_reason if operation else "") or evaluation.record.termination_reason
-    return {names.TERMINATING: condition(names.TERMINATING, True, reason, _TERMINATING_MESSAGES.get(reason, ""))}
+    record = evaluation.record
+    asked_for = (operation.termination_reason if operation else "") or record.termination_reason
+    reason = asked_for or deletion_reason(node, record)
+    message = record.neighbour.summary if record.neighbour and not asked_for else _TERMINATING_MESSAGES.get(reason, "")
+    return {names.TERMINATING: condition(names.TERMINATING, True, reason, message)}
+
+
+def is_update_planned(record: NodeRecord, operation: Operation | None) -> bool:
+    is_updated = operation is not None and node_state(operation) is NodeState.RETURNED and operation.committed_at
+    return record.action is RequestedAction.UPDATE and not is_updated and record.neighbour is None
+
+
+def of_maintenance(evaluation: NodeEvaluation, operation: Operation | None) -> Wanted:
+    is_updating = operation is not None and operation.kind is Kind.UPDATE and takes_out_of_service(operation)
+    is_planned = is_updating or is_update_planned(evaluation.record, operation)
+    return {
+        **_maintenance(evaluation.node, names.MAINTENANCE_PLANNED, "nodelife is going to update it" * is_planned),
+        **_maintenance(evaluation.node, names.MAINTENANCE_IN_PROGRESS, "nodelife is updating it" * is_updating),
+    }
+
+
+def of_no_maintenance(node: Node) -> Wanted:
+    return {kind: one for name in names.MAINTENANCE_CONDITIONS for kind, one in _maintenance(node, name, "").items()}
+
+
+def _maintenance(node: Node, kind: str, message: str) -> Wanted:
+    """One that another tool has set to True is its own to change."""
+    said = node.status.condition(kind)
+    if said and said.is_true and said.reason != names.UPDATE_REASON:
+        return {}
+    if message:
+        return {kind: condition(kind, True, names.UPDATE_REASON, message)}
+    return {kind: condition(kind, False, names.NO_UPDATE_REASON)} if said and said.is_true else {}
+
+
+def is_ours(node: Node, kind: str) -> bool:
+    if kind not in names.MAINTENANCE_CONDITIONS:
+        return node.is_written_by_us(kind)
+    said = node.status.condition(kind)
+    return said is not None and said.reason == (names.UPDATE_REASON if said.is_true else names.NO_UPDATE_REASON)
 
 
 def of_preservation(evaluation: NodeEvaluation) -> Wanted:
@@ -114,7 +148,7 @@ def of_preservation(evaluation: NodeEvaluation) -> Wanted:
                 names.PRESERVED, True, reason, f"Preserved until {format_rfc3339(preservation.until)}"
             )
         }
-    if not is_written_by_us(node, names.PRESERVED):
+    if not node.is_written_by_us(names.PRESERVED):
         return {}
     return {
         names.PRESERVED: condition(names.PRESERVED, False, "PreservationStopped") if evaluation.record.groups else None
@@ -124,7 +158,7 @@ def of_preservation(evaluation: NodeEvaluation) -> Wanted:
 def of_drift(evaluation: NodeEvaluation) -> Wanted:
     record, group = evaluation.record, evaluation.group
     if not record.groups:
-        return {names.UP_TO_DATE: None} if is_written_by_us(evaluation.node, names.UP_TO_DATE) else {}
+        return {names.UP_TO_DATE: None} if evaluation.node.is_written_by_us(names.UP_TO_DATE) else {}
     if group is None:
         return {names.UP_TO_DATE: condition(names.UP_TO_DATE, None, "OverlappingGroups", record.problems[-1])}
     if group.problem:

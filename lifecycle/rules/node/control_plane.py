@@ -19,8 +19,10 @@ def as_peers(peers: set[str]) -> str | None:
 
 def expected_peers(node: Node, control_plane: ControlPlane) -> set[str]:
     """Those that are there, and those that have gone unasked and that no new node has replaced."""
-    known, present = peers_of(node), set(control_plane.present) - {node.name}
-    missing = sorted(known - present - control_plane.scaled_down)[len(present - known) :]
+    # Where etcd has nodes of its own, only they can stand in for one another.
+    alike = {name for name, is_etcd in control_plane.present.items() if is_etcd == (names.ETCD_ROLE in node.labels)}
+    known, present = peers_of(node), alike - {node.name}
+    missing = sorted(known - control_plane.present.keys() - control_plane.scaled_down)[len(present - known) :]
     # Other tools add a control-plane node before they remove one, and so pass through an even number.
     was_one_too_many = len(missing) == 1 and len(present) >= 2 and len(present) % 2 == 0
     return present if was_one_too_many else present.union(missing)

@@ -6,7 +6,17 @@ from msgspec.structs import replace
 
 from lifecycle.model import names, work
 from lifecycle.model.audit import Action, Transition, rule
-from lifecycle.model.effects import Decision, Effect, Fetch, StepResult, Withdraw, WriteNode, either
+from lifecycle.model.effects import (
+    Decision,
+    Effect,
+    Fetch,
+    ReadMachine,
+    ShieldMachine,
+    StepResult,
+    Withdraw,
+    WriteNode,
+    either,
+)
 from lifecycle.model.formats import UnreadableError
 from lifecycle.model.marks import DrainState, Progress, read_marks, read_progress
 from lifecycle.model.objects import Node
@@ -15,8 +25,9 @@ from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.workloads import Leftovers
 from lifecycle.rules.audit.own_changes import actor_of, record_rows, write_rows
 from lifecycle.rules.drain.evaluate import Drain
-from lifecycle.rules.node import conditions
-from lifecycle.rules.node.desired_state import desired_state_for, publish_blocker_at, published_blocker
+from lifecycle.rules.neighbours.table import keeper_of
+from lifecycle.rules.node import conditions, gone, machine
+from lifecycle.rules.node.desired_state import desired_state_for, publish_blocker_at, published_blocker, wants_shield
 from lifecycle.rules.node.evaluate import NodeEvaluation, evaluate_node
 from lifecycle.rules.node.ownership import apply
 from lifecycle.rules.node.survey import surveyed
@@ -34,16 +45,23 @@ REPORT_INTERVAL = timedelta(seconds=1)  # between writes that change only a coun
 
 def decide(snapshot: NodeSnapshot) -> Decision:
     if (node := snapshot.node) is None:
-        return _decide_for_gone(snapshot)
+        return _tending(snapshot, _decide_for_gone(snapshot), None)
     if snapshot.is_regrouped and snapshot.operation:
         return _await_the_watcher(snapshot, snapshot.operation)
     if problem := _unreadable_marks(node):
         return _leave_alone(snapshot, node, problem)
     if node.is_control_plane and snapshot.control_plane is None and (snapshot.matching_groups or snapshot.operation):
         return Decision(snapshot.record, effect=Fetch.CONTROL_PLANE)
+    if reading := machine.first_reading(snapshot, node):
+        return Decision(snapshot.record, effect=reading)
     evaluation = surveyed(snapshot, evaluate_node(snapshot, node))
     if not isinstance(evaluation, NodeEvaluation):
         return Decision(snapshot.record, effect=evaluation)
+    return _tending(snapshot, _decide_for_present(snapshot, evaluation), evaluation)
+
+
+def _decide_for_present(snapshot: NodeSnapshot, evaluation: NodeEvaluation) -> Decision:
+    node = evaluation.node
     if result := _change_of_operation(snapshot, evaluation):
         return _conclude(snapshot, evaluation, result)
     operation = snapshot.operation
@@ -56,6 +74,22 @@ def decide(snapshot: NodeSnapshot) -> Decision:
     return _conclude(
         snapshot, evaluation, _publishing(_proceed(StepContext(snapshot, operation, evaluation)), node, snapshot.now)
     )
+
+
+def _tending(snapshot: NodeSnapshot, decision: Decision, evaluation: NodeEvaluation | None) -> Decision:
+    """When the node needs nothing more, its machine's turn comes."""
+    if decision.effect or not (decision.record.machine or (evaluation and keeper_of(evaluation.node))):
+        return decision
+    is_wanted = evaluation is not None and wants_shield(snapshot, evaluation, decision.operation)
+    effect = machine.tending(snapshot, decision.record, wants_shield=is_wanted)
+    if isinstance(effect, ShieldMachine):
+        actor = actor_of(evaluation, decision.operation) if evaluation else rule("group", "the Node is gone")
+        effect = replace(effect, actor=actor)
+    if effect:
+        return replace(decision, effect=effect)
+    record = machine.forgotten(decision.record, wants_shield=is_wanted)
+    again = work.Requeue(machine.next_reading(record, is_wanted))
+    return replace(decision, record=record, requeue=either(decision.requeue, again))
 
 
 def _unreadable_marks(node: Node) -> str:
@@ -71,7 +105,13 @@ def _leave_alone(snapshot: NodeSnapshot, node: Node, problem: str) -> Decision:
     """Only the annotation that says why is written."""
     group, before = snapshot.group, snapshot.record
     groups = tuple(one.name for one in snapshot.matching_groups)
-    record = NodeRecord(groups, group.revision(snapshot.fleet) if group else "", skip=problem, problems=(problem,))
+    record = NodeRecord(
+        groups,
+        group.revision(snapshot.fleet) if group else "",
+        skip=problem,
+        problems=(problem,),
+        machine=before.machine,
+    )
     row = Transition(work.NODE, node.name, node.uid, Action.PROBLEM, rule("input", problem))
     said = replace(node, metadata=replace(node.metadata, annotations={**node.annotations, names.WAITING: problem}))
     rows = () if problem in before.problems else (row,)
@@ -205,6 +245,7 @@ def _reporting(
         **conditions.of_termination(evaluation, operation),
         **conditions.of_preservation(evaluation),
         **conditions.of_drift(evaluation),
+        **conditions.of_maintenance(evaluation, operation),
     }
     progress: dict[str, Progress] | None = None
     if drain:
@@ -227,14 +268,24 @@ def _await_the_watcher(snapshot: NodeSnapshot, operation: Operation) -> Decision
 
 
 def _decide_for_gone(snapshot: NodeSnapshot) -> Decision:
-    if (operation := snapshot.operation) is None:
-        return Decision(NodeRecord())
-    if step_of(operation).can_cancel and operation.phase is not Phase.HALTED and operation.plan is not Plan.PUT_BACK:
-        result = end_with_its_node(operation, snapshot.group_of(operation), snapshot.now)
+    before, operation, known = snapshot.record, snapshot.operation, snapshot.record.machine
+    if before.kept_for and known and not snapshot.has_read_machine and not gone.remover_of(before):
+        return Decision(before, effect=ReadMachine(known.neighbour, known.target, known.signs))
+    # All that is left to do for its machine is to lift our shield.
+    record = NodeRecord(machine=replace(known, signs="") if known and known.is_shielded else None)
+    rows = gone.loss_rows(snapshot)
+    if operation is None:
+        if (unserved := gone.unserved_scale_down(snapshot, snapshot.now)) is None:
+            return Decision(record, rows=tuple(rows))
+        result = StepResult(unserved[0], Fetch.AGAIN, why=unserved[1])
+    elif step_of(operation).can_cancel and operation.phase is not Phase.HALTED and operation.plan is not Plan.PUT_BACK:
+        is_lost = bool(before.kept_for and gone.remover_of(before))
+        group, why = snapshot.group_of(operation), gone.how_it_went(before)
+        result = end_with_its_node(operation, group, snapshot.now, why, is_lost=is_lost)
     else:
         result = advance(StepContext(snapshot, operation))
-    rows = tuple(phases.rows_for(operation, result.operation, result.why))
-    return Decision(NodeRecord(), result.operation, rows, result.effect, result.requeue)
+    rows += phases.rows_for(operation, result.operation, result.why)
+    return Decision(record, result.operation, tuple(rows), result.effect, result.requeue)
 
 
 def _conclude(

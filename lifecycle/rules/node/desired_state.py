@@ -5,10 +5,13 @@ from datetime import datetime, timedelta
 from lifecycle.model import names
 from lifecycle.model.groups import is_aborted
 from lifecycle.model.marks import Marks, OperationMark, Owned
-from lifecycle.model.operation import Health, Kind, Operation, Phase, Plan, RequestedAction
+from lifecycle.model.operation import Health, Kind, NodeRecord, Operation, Phase, Plan, RequestedAction
 from lifecycle.model.snapshot import NodeSnapshot
+from lifecycle.rules.neighbours.table import neighbours_of
+from lifecycle.rules.node.conditions import is_update_planned
 from lifecycle.rules.node.control_plane import as_peers, expected_peers
 from lifecycle.rules.node.evaluate import NodeEvaluation
+from lifecycle.rules.node.machine import shield_report
 from lifecycle.rules.node.ownership import DesiredNodeState
 from lifecycle.rules.operation.hooks import hooks_to_stamp
 from lifecycle.rules.operation.plans import last_checkpoint, node_state, step_of, takes_out_of_service
@@ -40,22 +43,24 @@ def desired_state_for(
     record, group, state = evaluation.record, evaluation.group, node_state(operation)
     operation = None if state is NodeState.UNTOUCHED else operation
     is_out = takes_out_of_service(operation)
-    is_updated = operation is not None and state is NodeState.RETURNED and operation.committed_at
     is_quarantined = _is_quarantined(evaluation, operation)
-    things = set()
-    if is_out or evaluation.holds or is_quarantined or _stays_out_for_termination(snapshot, evaluation):
-        things |= {Owned.CORDON, Owned.SHIELD}
+    things = {Owned.CORDON} if _is_cordon_wanted(snapshot, evaluation, operation) else set()
     if (is_out or any(hold.asks_for_drain for hold in evaluation.holds)) and _is_vacated(evaluation, operation):
         things.add(Owned.EXCLUSION)
-    if evaluation.preservation.until:
-        things.add(Owned.SHIELD)
+    is_shield_wanted = wants_shield(snapshot, evaluation, operation)
+    if is_shield_wanted:
+        things |= {one.node_shield.owned for one in neighbours_of(evaluation.node) if one.node_shield}
+    report = shield_report(evaluation.node, record.machine, wants_shield=is_shield_wanted)
+    is_left_to_neighbour = evaluation.node.is_deleting and evaluation.is_being_removed and operation is None
     surge_node = operation.replacement_uid if operation and operation.plan is Plan.SURGE_REPLACE else None
     return DesiredNodeState(
         frozenset(things),
-        taint=record.action is RequestedAction.UPDATE and not is_updated,
-        finalizer=group is not None and group.spec.drain_on_delete and state is not NodeState.DELETED,
+        taint=is_update_planned(record, operation),
+        finalizer=group is not None
+        and group.spec.drain_on_delete
+        and not (state is NodeState.DELETED or is_left_to_neighbour),
         hooks=_hooks(evaluation, operation),
-        annotations=_annotations(snapshot, evaluation, operation),
+        annotations=_annotations(snapshot, evaluation, operation) | {names.MACHINE_SHIELD: report},
         marks=Marks(
             holds={hold.key: hold.digest for hold in evaluation.holds},
             operation=_mark(evaluation, operation) if operation else None,
@@ -63,6 +68,18 @@ def desired_state_for(
             surge_node=(surge_node or evaluation.marks.surge_node) if record.groups else "",
         ),
     )
+
+
+def _is_cordon_wanted(snapshot: NodeSnapshot, evaluation: NodeEvaluation, operation: Operation | None) -> bool:
+    is_asked = takes_out_of_service(operation) or bool(evaluation.holds)
+    return is_asked or _is_quarantined(evaluation, operation) or _stays_out_for_termination(snapshot, evaluation)
+
+
+def wants_shield(snapshot: NodeSnapshot, evaluation: NodeEvaluation, operation: Operation | None) -> bool:
+    """Whether neighbours must keep off: it is out of service for us, is preserved, or has had a machine added."""
+    state = node_state(operation)
+    is_out = _is_cordon_wanted(snapshot, evaluation, None if state is NodeState.UNTOUCHED else operation)
+    return is_out or state is NodeState.MARKED or evaluation.preservation.until is not None
 
 
 def _is_vacated(evaluation: NodeEvaluation, operation: Operation | None) -> bool:
@@ -123,6 +140,13 @@ def _mark(evaluation: NodeEvaluation, operation: Operation) -> OperationMark:
     )
 
 
+def _why_idle(record: NodeRecord) -> str | None:
+    """Nothing is written to a node that is in no group and asks for nothing."""
+    if record.skip and not record.is_left_to_neighbour:
+        return f"skipped: {record.skip}"[:LONGEST_MESSAGE]
+    return str(record.neighbour) if record.neighbour and record.groups else None
+
+
 def _annotations(
     snapshot: NodeSnapshot, evaluation: NodeEvaluation, operation: Operation | None
 ) -> dict[str, str | None]:
@@ -137,8 +161,7 @@ def _annotations(
         changes |= {names.DECLINED_AT: None, names.SKIPPED: None}
     elif names.DECLINED_AT not in evaluation.node.annotations:
         changes[names.SKIPPED] = None
-    skip = f"skipped: {evaluation.record.skip}"[:LONGEST_MESSAGE] if evaluation.record.skip else None
-    changes[names.WAITING] = published_blocker(operation, snapshot.now) if operation else skip
+    changes[names.WAITING] = published_blocker(operation, snapshot.now) if operation else _why_idle(evaluation.record)
     if operation and step_of(operation) is Uncordon:
         changes |= drift.annotations_after_update(evaluation.node, operation)
         if operation.kind is Kind.TERMINATE:  # a new machine has taken over the Node, and the request was for the old

@@ -11,6 +11,7 @@ from lifecycle.model.effects import soonest
 from lifecycle.model.groups import Group
 from lifecycle.model.holds import Hold, read_holds
 from lifecycle.model.marks import Marks, OperationMark, read_marks
+from lifecycle.model.neighbours import Activity, Doing
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import Health, Kind, NodeRecord, Operation, Phase, RequestedAction, Slot
 from lifecycle.model.snapshot import NodeSnapshot
@@ -18,6 +19,7 @@ from lifecycle.model.termination import read_termination
 from lifecycle.model.text import join_truncated, parse_rfc3339
 from lifecycle.rules.health import checks
 from lifecycle.rules.health.preservation import Preservation, is_preserved_by_gardener, preservation_of
+from lifecycle.rules.neighbours.table import activity_on, is_handed_over
 from lifecycle.rules.node.ownership import has_foreign_cordon, was_uncordoned_by_hand
 from lifecycle.rules.rollout import drift
 from lifecycle.rules.triggers.drift import DECLINED
@@ -37,6 +39,11 @@ class NodeEvaluation(Struct, frozen=True):
     drift_reasons: Mapping[str, str]
     requeue: work.Requeue
 
+    @property
+    def is_being_removed(self) -> bool:
+        """By a neighbour, which drains it and ends its machine."""
+        return self.record.neighbour is not None and self.record.neighbour.doing is Doing.REMOVING
+
     def mark_of(self, operation: Operation) -> OperationMark | None:
         mark = self.marks.operation
         return mark if mark and mark.id == operation.id else None
@@ -55,7 +62,9 @@ def evaluate_node(snapshot: NodeSnapshot, node: Node) -> NodeEvaluation:
     taken_by_person = _taken_by_person(node, marks, holds)
 
     record = replace(snapshot.record, groups=tuple(sorted(one.name for one in snapshot.matching_groups)))
-    record, preservation, evaluate_at = _health_and_preservation(snapshot, node, marks, record, bool(taken_by_person))
+    neighbour = _neighbour(node, snapshot.record)
+    is_taken = bool(taken_by_person) or (neighbour is not None and neighbour.doing is not Doing.ROLLING)
+    record, preservation, evaluate_at = _health_and_preservation(snapshot, node, marks, record, is_taken)
     is_failed = record.health is Health.FAILED
     is_put_back = (was_uncordoned and marks.quarantined) or _was_released_from_quarantine(snapshot, node, marks)
     drift_reasons = drift.drift_reasons_of(node, group, now) if group and not group.problem else {}
@@ -68,8 +77,11 @@ def evaluate_node(snapshot: NodeSnapshot, node: Node) -> NodeEvaluation:
         next_cause_at=drift.next_cause_at(node, group, now) if group and not group.problem else None,
         surge_node=marks.surge_node,
         problems=tuple(dict.fromkeys(filter(None, problems))),
+        neighbour=neighbour,
+        machine=snapshot.record.machine,
+        kept_for="" if read_termination(node) else _held_by(holds) or "preserved" * record.is_preserved,
     )
-    taken_by = taken_by_person or preservation.problem or _taken_by_autoscaler(node)
+    taken_by = (neighbour.summary if neighbour else "") or taken_by_person or preservation.problem
     request = (
         first_request(Candidate(node, record, group, snapshot.fleet, taken_by)) if len(record.groups) < 2 else None
     )
@@ -87,8 +99,9 @@ def evaluate_node(snapshot: NodeSnapshot, node: Node) -> NodeEvaluation:
         skip = ""  # it has its turn, and its kubelet is silent because it is rebooting
     again_at = soonest(evaluate_at, preservation.until, record.next_cause_at)
     # An abort lifts a cordon that is kept for a termination, also on a node that no group would wake.
+    topics = {work.POLICIES} if action is RequestedAction.TERMINATE and marks.cordoned else set()
     again = work.Requeue(
-        again_at, frozenset({work.POLICIES} if action is RequestedAction.TERMINATE and marks.cordoned else ())
+        again_at, frozenset(topics | ({work.node(node.name)} if neighbour or record.machine else set()))
     )
     record = replace(record, action=action, termination_reason=reason, skip=skip)
     return NodeEvaluation(
@@ -103,16 +116,20 @@ def _was_released_from_quarantine(snapshot: NodeSnapshot, node: Node, marks: Mar
     return had_cordoned and not marks.quarantined and names.DECLINED_AT in node.annotations
 
 
+def _held_by(holds: tuple[Hold, ...]) -> str:
+    return f"held by {join_truncated({hold.holder for hold in holds})}" if holds else ""
+
+
 def _taken_by_person(node: Node, marks: Marks, holds: tuple[Hold, ...]) -> str:
-    if holds:
-        return f"held by {join_truncated({hold.holder for hold in holds})}"
-    return "cordoned by someone else" if has_foreign_cordon(node, marks) else ""
+    return _held_by(holds) or ("cordoned by someone else" if has_foreign_cordon(node, marks) else "")
 
 
-def _taken_by_autoscaler(node: Node) -> str:
-    """Its pool is shrinking, so we would wait in vain for its return or its replacement."""
-    is_leaving = any(taint.key in names.AUTOSCALER_TAINTS for taint in node.spec.taints)
-    return "an autoscaler is removing it" if is_leaving else ""
+def _neighbour(node: Node, before: NodeRecord) -> Activity | None:
+    """A neighbour lets go of a Node that it has deleted before we do, and that Node is still its own."""
+    found, earlier = activity_on(node, before.machine), before.neighbour
+    was_removing = node.is_deleting and earlier is not None and earlier.doing is Doing.REMOVING
+    is_unexplained = found is None or found.doing is not Doing.REMOVING
+    return earlier if was_removing and is_unexplained and not is_handed_over(node) else found
 
 
 def _overlap(record: NodeRecord) -> str:

@@ -37,9 +37,9 @@ def next_write(node: Node, now: datetime, *, purge: bool) -> WriteNode | None:
 
 
 def _conditions(node: Node, purge: bool) -> conditions.Wanted:
-    wanted: dict[str, Condition | None] = dict(conditions.of_release(node))
+    wanted: dict[str, Condition | None] = {**conditions.of_release(node), **conditions.of_no_maintenance(node)}
     if purge:
-        return {kind: None for kind in names.NODE_CONDITIONS if conditions.is_written_by_us(node, kind)}
+        return {kind: None for kind in names.NODE_CONDITIONS if conditions.is_ours(node, kind)}
     if (operation := read_marks(node).operation) and operation.kind is Kind.TERMINATE and node.is_terminating:
         wanted[names.TERMINATING] = conditions.condition(
             names.TERMINATING, False, conditions.RELEASED, "Released by hand"

@@ -8,10 +8,11 @@ from msgspec.structs import replace
 from lifecycle.model import names
 from lifecycle.model.marks import Marks, Owned, read_marks, with_marks
 from lifecycle.model.objects import Node, Taint
+from lifecycle.rules.neighbours.table import NODE_SHIELDS
 
 _FIELDS = {
     Owned.CORDON: ("f:spec", "f:unschedulable"),
-    Owned.SHIELD: ("f:metadata", "f:annotations", f"f:{names.AUTOSCALER_SHIELD}"),
+    **{shield: ("f:metadata", "f:annotations", f"f:{key}") for shield, key in NODE_SHIELDS.items()},
     Owned.EXCLUSION: ("f:metadata", "f:labels", f"f:{names.LOAD_BALANCER_EXCLUSION}"),
 }
 _UPDATE_TAINT = Taint(names.UPDATE_TAINT, "PreferNoSchedule")
@@ -32,10 +33,10 @@ def _is_present(node: Node, thing: Owned) -> bool:
     match thing:
         case Owned.CORDON:
             return node.spec.unschedulable
-        case Owned.SHIELD:
-            return node.annotations.get(names.AUTOSCALER_SHIELD) == "true"  # the autoscaler heeds nothing else
         case Owned.EXCLUSION:
             return names.LOAD_BALANCER_EXCLUSION in node.labels
+        case _:
+            return node.annotations.get(NODE_SHIELDS[thing]) == "true"  # no other value is heeded
 
 
 def is_ours(node: Node, marks: Marks, thing: Owned) -> bool:
@@ -66,19 +67,22 @@ def apply(node: Node, desired_state: DesiredNodeState) -> Node:
     values = dict.fromkeys(added, "true") | dict.fromkeys(ours - desired_state.things)
     hooks, hook_changes = _hooks(node, marks, desired_state)
     owned = tuple(sorted(added | (ours & desired_state.things)))
-    shield_was = node.annotations.get(names.AUTOSCALER_SHIELD) if Owned.SHIELD in added else marks.shield_was
+    displaced = {shield: was for shield, was in marks.displaced.items() if shield not in added} | {
+        shield: node.annotations[key]
+        for shield, key in NODE_SHIELDS.items()
+        if shield in added and key in node.annotations
+    }
     new_marks = replace(
         desired_state.marks,
         owned=owned,
-        shield_was=shield_was if Owned.SHIELD in owned else None,
+        displaced={shield: was for shield, was in displaced.items() if shield in owned},
         hooks=hooks,
         cordoned=Owned.CORDON in desired_state.things,
     )
 
     annotations = {**node.annotations, **desired_state.annotations, **hook_changes}
     labels: dict[str, str | None] = dict(node.labels)
-    if Owned.SHIELD in values:
-        annotations[names.AUTOSCALER_SHIELD] = values[Owned.SHIELD] or shield_was
+    annotations |= {key: values[one] or displaced.get(one) for one, key in NODE_SHIELDS.items() if one in values}
     if Owned.EXCLUSION in values:
         labels[names.LOAD_BALANCER_EXCLUSION] = values[Owned.EXCLUSION]
     metadata = replace(

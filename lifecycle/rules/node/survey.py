@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from lifecycle.model import work
 from lifecycle.model.effects import CheckProvider, Effect, Fetch, FetchWorkloads, either
 from lifecycle.model.groups import Group
-from lifecycle.model.holds import DrainOptions, options_from
+from lifecycle.model.holds import options_from
 from lifecycle.model.operation import Kind, RequestedAction, Slot
 from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.text import join_truncated
@@ -13,6 +13,7 @@ from lifecycle.model.workloads import NodeWorkloads
 from lifecycle.rules.drain.dips import dips_of, moving, outages, staying
 from lifecycle.rules.drain.dry_run import blocker_of, budgets_asked, forecast_pods
 from lifecycle.rules.drain.pod_filters import PodAction, PodDecision
+from lifecycle.rules.drain.second_drain import second_drain_blockers
 from lifecycle.rules.node.evaluate import NodeEvaluation
 from lifecycle.rules.operation import local_volumes
 from lifecycle.rules.operation.plans import step_of
@@ -35,7 +36,7 @@ def surveyed(snapshot: NodeSnapshot, evaluation: NodeEvaluation) -> NodeEvaluati
     options = options_from(group.spec.drain)
     if provider_of(group, record.action) and (is_starting or record.provider_problem):
         if snapshot.provider_problem is None:
-            return CheckProvider(needs_successor=record.action is RequestedAction.UPDATE)
+            return CheckProvider(record.action, record.termination_reason)
         problem = snapshot.provider_problem
     if record.action in (
         RequestedAction.UPDATE,
@@ -44,7 +45,7 @@ def surveyed(snapshot: NodeSnapshot, evaluation: NodeEvaluation) -> NodeEvaluati
         if snapshot.node_workloads is None:
             return Fetch.NODE_WORKLOADS
         decisions = forecast_pods(evaluation.node, snapshot.node_workloads, options, snapshot.now)
-        blockers = _blockers(decisions, options, snapshot.node_workloads)
+        blockers = _blockers(decisions, group, snapshot.node_workloads)
     if record.action is RequestedAction.UPDATE and snapshot.node_workloads:
         is_recount = snapshot.record.action is RequestedAction.UPDATE and not snapshot.record.skip
         record = with_budgets(record, decisions, snapshot.node_workloads, is_recount=is_recount)
@@ -59,14 +60,21 @@ def surveyed(snapshot: NodeSnapshot, evaluation: NodeEvaluation) -> NodeEvaluati
         work.pods_on(snapshot.name),
         *(work.workload(decision.pod.workload) for decision in decisions if last_look),
     }
+    topics |= (
+        {work.budget(one.key) for one in snapshot.node_workloads.budgets}
+        if blockers and snapshot.node_workloads
+        else set()
+    )
     again = work.Requeue(topics=frozenset(topics), is_waiting=True)
     return replace(
         evaluation, record=record, requeue=either(evaluation.requeue, again) if record.skip else evaluation.requeue
     )
 
 
-def _blockers(decisions: list[PodDecision], options: DrainOptions, node_workloads: NodeWorkloads) -> str:
-    found = (blocker_of(decision, budgets_asked(decision, options, node_workloads)) for decision in decisions)
+def _blockers(decisions: list[PodDecision], group: Group, node_workloads: NodeWorkloads) -> str:
+    options = options_from(group.spec.drain)
+    found = [blocker_of(decision, budgets_asked(decision, options, node_workloads)) for decision in decisions]
+    found += second_drain_blockers(group.provider, decisions, node_workloads)
     running = [f"pod {decision.pod.key}: {decision.why}" for decision in decisions if decision.action is PodAction.WAIT]
     return join_truncated([f"pod {one.subject}: {one.message}" for one in found if one] or running, 2)
 

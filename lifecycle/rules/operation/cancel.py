@@ -29,9 +29,12 @@ def cancel(operation: Operation, now: datetime, why: str) -> StepResult:
     return phases.end(operation, Phase.SUCCEEDED if has_served else Phase.CANCELLED, now, why)
 
 
-def end_with_its_node(operation: Operation, group: Group | None, now: datetime) -> StepResult:
+def end_with_its_node(
+    operation: Operation, group: Group | None, now: datetime, why: str, *, is_lost: bool
+) -> StepResult:
     """The Node went before the commit point. Its hooks went with it, so its machine is not ours to end any more."""
-    why = "the Node was deleted"
+    if is_lost and operation.kind in (Kind.DRAIN, Kind.PRESERVE):  # it was to be kept, and a neighbour has taken it
+        return phases.end(operation, Phase.FAILED, now, why)
     if operation.kind is not Kind.TERMINATE or operation.phase is Phase.STARTING:
         return cancel(operation, now, why)
     if provider_of(group, operation.action) and not operation.follows_deletion:

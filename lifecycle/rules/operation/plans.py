@@ -15,6 +15,7 @@ from lifecycle.rules.operation.steps.await_replacement import AwaitReplacement, 
 from lifecycle.rules.operation.steps.await_return import AwaitReturn
 from lifecycle.rules.operation.steps.await_slot import AwaitSlot
 from lifecycle.rules.operation.steps.call_provider import CallProvider
+from lifecycle.rules.operation.steps.check_new_members import CheckNewMembers
 from lifecycle.rules.operation.steps.commit import Commit
 from lifecycle.rules.operation.steps.cordon import Cordon
 from lifecycle.rules.operation.steps.delete_node import DeleteNode
@@ -24,6 +25,7 @@ from lifecycle.rules.operation.steps.pre_action_hooks import PreActionHooks
 from lifecycle.rules.operation.steps.pre_drain_hooks import PreDrainHooks
 from lifecycle.rules.operation.steps.preflight import Preflight, SecondPreflight
 from lifecycle.rules.operation.steps.recover import PutBack, Recover
+from lifecycle.rules.operation.steps.report_not_shrunk import ReportNotShrunk
 from lifecycle.rules.operation.steps.uncordon import Uncordon
 
 _EMPTY = (Cordon, PreDrainHooks, Drain)
@@ -41,6 +43,8 @@ PLANS: Mapping[Plan, tuple[type[Step], ...]] = {
     Plan.REMOVE: (Preflight, *_HAND_OVER, *_DELETE, Recover),
     Plan.MACHINE_GONE: (*_DELETE, AwaitReplacement, AwaitMinReady, Recover),
     Plan.NODE_GONE: (AwaitDeletion, AwaitReplacement, AwaitMinReady, Recover),
+    Plan.NOT_REPLACED: (*_DELETE, AwaitMinReady, Recover, CheckNewMembers),
+    Plan.NOT_SHRUNK: (*_DELETE, Recover, ReportNotShrunk),
     Plan.TAKEN_OVER: (AwaitReturn, PostActionHooks, Uncordon, AwaitMinReady, Recover),
     Plan.NO_PROVIDER: (PostActionHooks, AwaitDeletion, Recover),
     Plan.PUT_BACK: (PutBack,),

@@ -1,11 +1,14 @@
 """What a group's provider can be asked for, and what to remember of its answer."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
+
+from msgspec.structs import replace
 
 from lifecycle.model.groups import Group
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import Call, RequestedAction
-from lifecycle.model.provider import Answer, Outcome, Provider, Target
+from lifecycle.model.provider import Answer, Capabilities, Outcome, Provider, Target
 
 LONGEST_POLL, LONGEST_BACKOFF = 10, 30
 _MACHINE_ANNOTATIONS = "cluster.x-k8s.io/"
@@ -19,9 +22,16 @@ def provider_of(group: Group | None, action: RequestedAction | None) -> Provider
     return provider if action is RequestedAction.UPDATE or provider.capabilities.can_terminate else None
 
 
+def provider_named(name: str, groups: Iterable[Group]) -> Provider:
+    """A cluster's Machines are all in one place, so any group can tell where. With none, they are looked for here."""
+    providers = (group.provider for group in groups if group.provider and group.provider.name == name)
+    return next(providers, Provider(name, {}, Capabilities()))
+
+
 def target_of(node: Node, boot_id: str) -> Target:
     annotations = {key: value for key, value in node.annotations.items() if key.startswith(_MACHINE_ANNOTATIONS)}
-    return Target(node.name, node.uid, node.spec.provider_id, boot_id, node.labels, annotations)
+    owner = next((one.name for one in node.metadata.owner_references), "")
+    return Target(node.name, node.uid, node.spec.provider_id, boot_id, node.labels, annotations, owner)
 
 
 def answered(call: Call, answer: Answer, now: datetime, jitter: float) -> Call:
@@ -30,4 +40,13 @@ def answered(call: Call, answer: Answer, now: datetime, jitter: float) -> Call:
     again_at = now + timedelta(seconds=min(2 ** min(call.count, 10), longest) * (0.5 + jitter / 2))
     outcome = Outcome.WORKING if (call.outcome, answer.outcome) == (Outcome.WORKING, Outcome.RETRY) else answer.outcome
     message, is_undelivered = answer.message[:500], call.is_undelivered and answer.was_turned_away
-    return Call(call.attempt, call.count + 1, outcome, message, again_at, answer.machine_is_gone, is_undelivered)
+    return replace(
+        call,
+        count=call.count + 1,
+        outcome=outcome,
+        message=message,
+        again_at=again_at,
+        machine_is_gone=answer.machine_is_gone,
+        is_undelivered=is_undelivered,
+        is_not_replaced=answer.is_not_replaced,
+    )

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from lifecycle.model.audit import Actor, ActorKind, rule
 from lifecycle.model.effects import soonest
+from lifecycle.model.neighbours import Doing
 from lifecycle.model.objects import LONG_AGO
 from lifecycle.model.operation import Blocker, Kind, Operation, Plan, RequestedAction, Slot
 from lifecycle.model.snapshot import GroupSnapshot, RolloutRecord
@@ -183,6 +184,8 @@ class _Admission:
         )
 
     def _actor(self, member: GroupNode, action: RequestedAction) -> Actor:
+        if (theirs := member.record.neighbour) and theirs.doing is Doing.DELETING and theirs.neighbour:
+            return theirs.actor  # it has deleted a Node that our finalizer holds
         if action is not RequestedAction.UPDATE:
             return rule(
                 action,

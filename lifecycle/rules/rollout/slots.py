@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from lifecycle.model import names
 from lifecycle.model.groups import Group
+from lifecycle.model.neighbours import Doing
 from lifecycle.model.operation import Health, Kind, Phase, Plan, Slot
 from lifecycle.model.snapshot import GroupSnapshot
 from lifecycle.model.text import join_truncated
@@ -35,6 +36,10 @@ def is_down(member: GroupNode) -> bool:
     return not member.is_ready or member.record.health in (Health.UNKNOWN, Health.FAILED)
 
 
+def is_taken_by_neighbour(member: GroupNode) -> bool:
+    return member.record.neighbour is not None and member.record.neighbour.doing is not Doing.ROLLING
+
+
 def is_set_aside(member: GroupNode) -> bool:
     return member.record.health is Health.FAILED and member.record.is_preserved
 
@@ -42,7 +47,7 @@ def is_set_aside(member: GroupNode) -> bool:
 def is_unavailable(member: GroupNode) -> bool:
     if member.is_gone:
         return has_slot(member)
-    is_out = is_down(member) or member.is_cordoned
+    is_out = is_down(member) or member.is_cordoned or is_taken_by_neighbour(member)
     return (is_out or has_slot(member) or is_in(member, Kind.DRAIN)) and not is_set_aside(member)
 
 
@@ -67,6 +72,7 @@ def unavailable(members: Sequence[GroupNode]) -> list[GroupNode]:
         and member.created_at >= earliest
         and not member.operation
         and not member.is_cordoned
+        and not is_taken_by_neighbour(member)
     ][: len(expected)]
     return [member for member in out if member.uid not in joining]
 

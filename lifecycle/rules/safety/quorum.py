@@ -7,6 +7,7 @@ from lifecycle.model.text import join_truncated
 from lifecycle.model.view import GroupNode
 from lifecycle.rules.node.control_plane import read_peers
 from lifecycle.rules.operation.providers import provider_of
+from lifecycle.rules.rollout import slots
 from lifecycle.rules.safety.check import Proposal, Veto
 
 
@@ -29,15 +30,16 @@ def quorum(proposal: Proposal) -> Veto | None:
             "ControlPlaneMissing", f"These control-plane nodes have gone: {join_truncated(missing)}; {remedy}", True
         )
         return Veto(blocker, waits_for=())
-    if not peers and _ends_the_machine(proposal):
-        return Veto(
-            Blocker("LastControlPlane", f"The last node labelled {names.CONTROL_PLANE} is never terminated", True)
-        )
+    for roles in (names.API_SERVER_ROLES, (names.ETCD_ROLE,)):
+        own = [role for role in roles if role in member.labels]
+        if own and not any(role in peer.labels for peer in peers for role in roles) and _ends_the_machine(proposal):
+            return Veto(Blocker("LastControlPlane", f"The last node labelled {own[0]} is never terminated", True))
     return None
 
 
 def _is_in_service(peer: GroupNode, member: GroupNode) -> bool:
-    is_leaving = peer.is_deleting and not member.is_deleting  # two that are deleted together still go in turn
+    is_taken = slots.is_taken_by_neighbour(peer)
+    is_leaving = is_taken or (peer.is_deleting and not member.is_deleting)  # two that we delete still go in turn
     return peer.is_ready and not peer.is_cordoned and peer.operation is None and not is_leaving
 
 

@@ -11,6 +11,7 @@ from lifecycle.rules.safety.group_budget import group_budget
 from lifecycle.rules.safety.halted import halted
 from lifecycle.rules.safety.max_surge import max_surge
 from lifecycle.rules.safety.max_unhealthy import max_unhealthy
+from lifecycle.rules.safety.neighbour_rollout import neighbour_rollout
 from lifecycle.rules.safety.one_repair_at_a_time import one_repair_at_a_time
 from lifecycle.rules.safety.one_zone_at_a_time import one_zone_at_a_time
 from lifecycle.rules.safety.paused import paused
@@ -28,6 +29,7 @@ SAFETY_CHECKS: tuple[SafetyCheck, ...] = (
     window,
     fresh_view,
     provider_ready,
+    neighbour_rollout,
     max_unhealthy,
     quorum,
     control_plane_first,

@@ -7,4 +7,4 @@ from lifecycle.rules.triggers.trigger import ActionRequest, Candidate
 
 def terminate_request(candidate: Candidate) -> ActionRequest | None:
     request = read_termination(candidate.node)
-    return ActionRequest(RequestedAction.TERMINATE, request.reason) if request else None
+    return ActionRequest(RequestedAction.TERMINATE, request.reason, candidate.removed_by) if request else None

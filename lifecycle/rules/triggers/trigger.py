@@ -5,6 +5,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from lifecycle.model.groups import Fleet, Group
+from lifecycle.model.neighbours import Doing
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import NodeRecord, RequestedAction
 
@@ -17,6 +18,12 @@ class Candidate(Struct, frozen=True):
     group: Group | None
     fleet: Fleet
     taken_by: str  # why it is someone else's for now, if it is
+
+    @property
+    def removed_by(self) -> str:
+        """Which neighbour is draining it and ending its machine, and why, if one is."""
+        theirs = self.record.neighbour
+        return theirs.summary if theirs and theirs.doing is Doing.REMOVING else ""
 
 
 class ActionRequest(Struct, frozen=True):

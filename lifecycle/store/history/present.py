@@ -1,15 +1,19 @@
 """The fleet and the service as they stand now, from the watcher's and the workers' tables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import Any
 from uuid import UUID
 
 import msgspec
 
 from lifecycle.model import names, work
 from lifecycle.model.groups import Fleet, Group, Resource, read_fleet
+from lifecycle.model.neighbours import Activity
+from lifecycle.model.operation import NodeRecord
 from lifecycle.providers.table import read_group
 from lifecycle.store.database import Store
+from lifecycle.store.formats import opened
 from lifecycle.store.history.reading import IN_CLUSTER, fetch
 
 
@@ -31,6 +35,7 @@ class NodeNow:
     step: str | None
     blocker: str | None
     holders: list[str]
+    neighbour: str  # what another controller is doing to it
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,7 @@ def nodes(store: Store, name: str | None = None, *, group: str | None = None) ->
                CASE WHEN o.is_stuck OR o.phase = 'Halted' THEN 'stuck'
                     WHEN o.id IS NOT NULL AND NOT (o.phase = 'Drained' AND o.kind IN ('drain', 'preserve'))
                         THEN 'working'
+                    WHEN m.state -> 'neighbour' ->> 'doing' <> 'Rolling' THEN 'working'
                     WHEN NOT n.is_ready THEN 'down'
                     WHEN n.is_cordoned THEN 'held'
                     ELSE 'in-service' END,
@@ -79,7 +85,8 @@ def nodes(store: Store, name: str | None = None, *, group: str | None = None) ->
                coalesce(o.waiting_for, CASE WHEN o.phase = 'Halted' THEN o.state ->> 'halt_cause' END),
                CASE WHEN n.is_cordoned OR o.id IS NOT NULL THEN ARRAY(
                    SELECT DISTINCT holder FROM holds WHERE cluster = n.cluster AND uid = n.uid ORDER BY holder
-               ) ELSE '{}' END
+               ) ELSE '{}' END,
+               m.state -> 'neighbour', coalesce(m.state ->> 'want', '')
         FROM nodes n
         LEFT JOIN members m USING (cluster, uid)
         LEFT JOIN operations o ON o.cluster = n.cluster AND o.node_uid = n.uid AND o.finished_at IS NULL
@@ -87,7 +94,17 @@ def nodes(store: Store, name: str | None = None, *, group: str | None = None) ->
           AND (CAST(:node_group AS text) IS NULL OR coalesce(m.state -> 'groups' ->> 0, '') = :node_group)
         ORDER BY n.name
     """
-    return fetch(store, NodeNow, sql, zone=names.ZONE, name=name, node_group=group)
+    return fetch(store, _node_now, sql, zone=names.ZONE, name=name, node_group=group)
+
+
+def _node_now(*columns: Any) -> NodeNow:
+    *own, stored, action = columns
+    node = NodeNow(*own, neighbour="")  # type: ignore[misc]
+    if stored is None:
+        return node
+    theirs = opened(stored, Activity)
+    record = NodeRecord(action=action, skip=node.passed_over, neighbour=theirs)
+    return replace(node, neighbour=str(theirs), passed_over="" if record.is_left_to_neighbour else node.passed_over)
 
 
 def groups(store: Store) -> list[tuple[str, Group]]:

@@ -86,6 +86,7 @@ def notable(since: datetime) -> Where:
     """The rows that tell what happened to the fleet, without the many that tell how."""
     sql = """
         action IN ('join', 'delete', 'cordon', 'uncordon', 'stuck', 'halt', 'problem', 'delete-pod', 'spec', 'gap')
+        OR action = 'lost' OR action = 'neighbour' AND to_state <> 'Rolling'
         OR action = 'phase' AND to_state IN ('Succeeded', 'Cancelled', 'Failed')
         OR action = 'condition' AND detail ->> 'type' = 'Ready'
     """

@@ -3,10 +3,10 @@
 from msgspec.structs import replace
 
 from lifecycle.model import effects as effects
-from lifecycle.model import work
+from lifecycle.model import names, work
 from lifecycle.model.effects import Fetch
 from lifecycle.model.objects import Node
-from lifecycle.model.operation import Blocker, Call, Kind, Phase, Plan
+from lifecycle.model.operation import Blocker, Call, Kind, Operation, Phase, Plan
 from lifecycle.model.provider import Outcome, Provider, ProviderAction, ProviderRequest
 from lifecycle.model.text import duration
 from lifecycle.rules.operation.node_return import before_of
@@ -38,14 +38,21 @@ class CallProvider(Step):
     @classmethod
     def run(cls, ctx: StepContext) -> StepAnswer:
         operation, provider = ctx.operation, provider_in_use(ctx)
+        node, confirms = ctx.snapshot.node, provider is not None and provider.capabilities.confirms_the_end
+        if operation.call.machine_is_gone and (switch := _without_a_replacement(operation)):
+            return switch
+        if confirms and (node is None or node.is_deleting) and not operation.call.is_node_going:
+            # The end is near, so the polls begin anew.
+            call = replace(operation.call, count=min(operation.call.count, 1), again_at=None, is_node_going=True)
+            return Do(replace(operation, call=call), Fetch.AGAIN)
         if operation.plan is not Plan.UPDATE:
             return ask(ctx, ProviderAction.TERMINATE, replace_it=operation.plan is Plan.REPLACE)
-        if ctx.snapshot.node is None:
-            return Switch(operation, Plan.NODE_GONE, "the Node is gone")
         if operation.call.machine_is_gone:
             return Switch(operation, Plan.MACHINE_GONE, "the machine is gone")
-        if ctx.has_rebooted and operation.call.is_undelivered:
-            return _count_from_this_boot(ctx, ctx.snapshot.node)
+        if node is None and not confirms:
+            return Switch(operation, Plan.NODE_GONE, "the Node is gone")
+        if node and ctx.has_rebooted and operation.call.is_undelivered:
+            return _count_from_this_boot(ctx, node)
         if (
             ctx.has_rebooted
             and provider
@@ -68,6 +75,17 @@ class CallProvider(Step):
             call, provider = Call(call.attempt + is_refused), provider_of(ctx.group, operation.action) or provider
         drain = replace(operation.drain, clocks={})
         return Again(replace(operation, call=call, provider=provider, return_by=None, drain=drain))
+
+
+def _without_a_replacement(operation: Operation) -> Switch | None:
+    """The machine is gone. If that was not our provider's doing, neither is what becomes of its pool."""
+    call = operation.call
+    if operation.plan is Plan.REMOVE and operation.termination_reason == names.SCALE_DOWN and call.is_undelivered:
+        return Switch(operation, Plan.NOT_SHRUNK, "someone else has ended the machine")
+    if not operation.owes_a_machine or not (call.is_undelivered or call.is_not_replaced):
+        return None
+    why = "someone else has ended the machine" if call.is_undelivered else "another comes only if pods need one"
+    return Switch(operation, Plan.NOT_REPLACED, why if call.is_undelivered else f"the machine is gone; {why}")
 
 
 def _count_from_this_boot(ctx: StepContext, node: Node) -> StepAnswer:

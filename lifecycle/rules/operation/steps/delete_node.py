@@ -15,7 +15,7 @@ SILENCE_TIME = timedelta(seconds=60)  # Kubernetes takes up to 55 s to notice th
 
 
 class DeleteNode(Step):
-    """Deletes the Node with what is left on it. After a new boot, it first waits to see whose boot that was."""
+    """Deletes what is left on the Node, and the Node. After a new boot, it first waits to see whose boot that was."""
 
     phase, node = Phase.POST_ACTION, NodeState.CORDONED
     can_cancel = False
@@ -23,9 +23,9 @@ class DeleteNode(Step):
     @classmethod
     def run(cls, ctx: StepContext) -> StepAnswer:
         operation, node = ctx.operation, ctx.snapshot.node
-        if node is None or ctx.snapshot.has_removed_node:
+        if ctx.snapshot.has_removed_node:
             return Done(operation)
-        if not (operation.owes_a_machine and ctx.has_rebooted) or node.is_silent or node.is_deleting:
+        if node is None or not (operation.owes_a_machine and ctx.has_rebooted) or node.is_silent or node.is_deleting:
             return Do(operation, RemoveNode())
         if (until := (operation.step_since or ctx.now) + SILENCE_TIME) <= ctx.now:
             return_by = ctx.now + duration(ctx.rollout.return_timeout)

@@ -1,0 +1,59 @@
+"""What a Node takes with it when someone else deletes it: holds, a preservation, or a request to terminate it."""
+
+from datetime import datetime
+
+from lifecycle.model import names, work
+from lifecycle.model.audit import Action, Actor, Transition, rule
+from lifecycle.model.neighbours import Activity, Doing
+from lifecycle.model.operation import Kind, NodeRecord, Operation, Phase, Plan, RequestedAction
+from lifecycle.model.snapshot import NodeSnapshot
+from lifecycle.rules.operation import phases
+from lifecycle.rules.operation.plans import PLANS
+
+
+def remover_of(record: NodeRecord) -> Activity | None:
+    """The neighbour that has taken the Node away, if one has."""
+    if record.neighbour and record.neighbour.takes_it_away and record.neighbour.neighbour:
+        return record.neighbour
+    known = record.machine  # under our cordon, its removal shows only there
+    return Activity(known.neighbour, Doing.REMOVING, known.state.cause) if known and known.state.is_leaving else None
+
+
+def how_it_went(record: NodeRecord) -> str:
+    remover = remover_of(record)
+    by = f" by {remover.neighbour}" + (f" ({remover.cause})" if remover.cause else "") if remover else ""
+    return f"the Node was deleted{by}"
+
+
+def loss_rows(snapshot: NodeSnapshot) -> list[Transition]:
+    record, remover = snapshot.record, remover_of(snapshot.record)
+    if not record.kept_for:
+        return []
+    by = remover.actor if remover else Actor()
+    actor = Actor(by.name, by.kind, f"{how_it_went(record)} while it was {record.kept_for}")
+    group = record.groups[0] if len(record.groups) == 1 else None
+    operation_id = snapshot.operation.id if snapshot.operation else None
+    return [Transition(work.NODE, snapshot.name, snapshot.uid, Action.LOST, actor, None, "Lost", group, operation_id)]
+
+
+def unserved_scale_down(snapshot: NodeSnapshot, now: datetime) -> tuple[Operation, str] | None:
+    """Whoever asked expects a smaller pool, and the request has gone with the Node before its turn."""
+    record = snapshot.record
+    if (record.action, record.termination_reason) != (RequestedAction.TERMINATE, names.SCALE_DOWN) or not record.skip:
+        return None
+    failed = Operation(
+        phases.new_id(snapshot.uid, Kind.TERMINATE, now),
+        Kind.TERMINATE,
+        snapshot.name,
+        snapshot.uid,
+        record.groups[0] if record.groups else "",
+        rule(RequestedAction.TERMINATE, names.SCALE_DOWN),
+        now,
+        Plan.REMOVE,
+        PLANS[Plan.REMOVE][0].__name__,
+        record.action,
+        phase=Phase.FAILED,
+        finished_at=now,
+        termination_reason=names.SCALE_DOWN,
+    )
+    return failed, f"{how_it_went(record)}, so its pool was not shrunk. It had been skipped: {record.skip}"

@@ -1,0 +1,17 @@
+"""The end of a scale-down that another controller forestalled."""
+
+from lifecycle.model.operation import Phase
+from lifecycle.rules.operation.step import End, NodeState, Step, StepAnswer, StepContext
+
+
+class ReportNotShrunk(Step):
+    """Waits for nothing. The machine is gone, but that is only half of what was asked."""
+
+    phase, node = Phase.RECOVERING, NodeState.RETURNED
+    can_cancel = False
+    is_quiet = True
+
+    @classmethod
+    def run(cls, ctx: StepContext) -> StepAnswer:
+        why = "someone else ended the machine first, so its pool was not shrunk; terminate another node if need be"
+        return End(ctx.operation, Phase.FAILED, why)

@@ -198,7 +198,7 @@ class World:
 
     def operations(self, node=None):
         sql = "SELECT * FROM operations WHERE node_name LIKE %s ORDER BY started_at"
-        return self.stage.query(sql, node or f"{self.name}%")
+        return self.stage.query(sql, node or f"%{self.name}%")
 
     def requests(self):
         """The service's requests about this world's objects."""

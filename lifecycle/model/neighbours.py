@@ -31,6 +31,7 @@ class Activity(Struct, frozen=True, omit_defaults=True):
     doing: Doing
     cause: str = ""
     detail: str = ""  # how it stands. It changes too often for the audit trail
+    shrinks_pool: bool = False  # False also if nothing tells
 
     @property
     def actor(self) -> Actor:

@@ -33,6 +33,7 @@ class Plan(StrEnum):
     MACHINE_GONE = "MachineGone"
     NODE_GONE = "NodeGone"
     NOT_REPLACED = "NotReplaced"
+    GONE_NOT_REPLACED = "GoneNotReplaced"
     NOT_SHRUNK = "NotShrunk"
     TAKEN_OVER = "TakenOver"
     NO_PROVIDER = "NoProvider"
@@ -222,6 +223,7 @@ class Operation(Versioned, frozen=True, rename=_OPERATION_KEYS):
     committed_at: datetime | None = None
     provider: Provider | None = None  # as its group had it then. Its spec may hold a secret, so it goes at the end
     target: Target | None = None
+    is_replaced_on_demand: bool = False  # whoever launched it launches another only if pods need one
     before: Before | None = None  # format 1 kept none
     call: Call = Call()
     return_by: datetime | None = None
@@ -231,6 +233,11 @@ class Operation(Versioned, frozen=True, rename=_OPERATION_KEYS):
     def owes_a_machine(self) -> bool:
         """If its machine goes, another must come."""
         return self.plan in (Plan.UPDATE, Plan.REPLACE, Plan.MACHINE_GONE, Plan.NODE_GONE, Plan.TAKEN_OVER)
+
+    @property
+    def plan_without_its_node(self) -> Plan:
+        """For an update whose Node goes, though no provider has said that its machine has."""
+        return Plan.GONE_NOT_REPLACED if self.is_replaced_on_demand else Plan.NODE_GONE
 
     @property
     def can_leave_pods_behind(self) -> bool:

@@ -86,6 +86,7 @@ class Answer(Struct, frozen=True):
     message: str = ""
     machine_is_gone: bool = False  # with DONE: an update ended the machine, so its Node may be deleted
     was_turned_away: bool = False  # this call did not take the request in, though an earlier one may have
+    is_anothers_doing: bool = False  # the machine is being ended, and no call of ours has brought that about
     is_not_replaced: bool = False  # with DONE: another machine comes only if pods need one
 
 

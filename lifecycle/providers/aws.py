@@ -13,7 +13,7 @@ from lifecycle.model.errors import NodelifeError
 from lifecycle.model.policy import Spec, Updates, doc
 from lifecycle.model.provider import Answer, Capabilities, Intent, Outcome, ProviderAction, ProviderRequest, Target
 from lifecycle.providers.driver import Driver
-from lifecycle.providers.guard import RefusedError
+from lifecycle.providers.guard import RefusedError, only_reading
 
 # kOps's own tag, so that each tool knows what the other has detached.
 DETACHED_TAG = "kops.k8s.io/detached-from-asg"
@@ -119,8 +119,9 @@ class Aws(Driver[AwsSpec]):
                 raise RefusedError(why)
 
     def call(self, request: ProviderRequest) -> Answer:
-        with _asking_aws():
+        with only_reading(), _asking_aws():
             instance = self._instance_of(request.target)
+        with _asking_aws():
             if request.action is ProviderAction.SURGE:
                 return _detach(instance)
             # EC2 forgets an instance about an hour after its end. `check` has seen that it existed.

@@ -15,7 +15,7 @@ from lifecycle.model.provider import Answer, Capabilities, Intent, MachineState,
 from lifecycle.model.text import join_truncated
 from lifecycle.providers.credentials import cluster_of
 from lifecycle.providers.driver import Driver
-from lifecycle.providers.guard import RefusedError
+from lifecycle.providers.guard import RefusedError, only_reading
 from lifecycle.providers.machines import GONE, Dialect, Machines, Pool, Status, refuse_surge, rules_for
 
 GROUP = "cluster.x-k8s.io"
@@ -118,10 +118,11 @@ class ClusterApi(Driver[ClusterApiSpec]):
 
     def call(self, request: ProviderRequest) -> Answer:
         refuse_surge(request)
-        machines = self._connect()
-        if (machine := self._machine_of(machines, request.target)) is None:
-            return GONE
-        pools = machines.pools_of(machine)
+        with only_reading():
+            machines = self._connect()
+            if (machine := self._machine_of(machines, request.target)) is None:
+                return GONE
+            pools = machines.pools_of(machine)
         if not request.replace and not machine.is_deleting and not any(machine.uid in one.shrunk_for for one in pools):
             _refuse_to_shrink(pools)
         answer = machines.remove(machine, pools, replace=request.replace)

@@ -14,7 +14,7 @@ from lifecycle.model.provider import Answer, Capabilities, Intent, MachineState,
 from lifecycle.model.text import join_truncated
 from lifecycle.providers.credentials import cluster_of
 from lifecycle.providers.driver import Driver
-from lifecycle.providers.guard import RefusedError
+from lifecycle.providers.guard import RefusedError, only_reading
 from lifecycle.providers.machines import GONE, Dialect, Machines, refuse_surge, rules_for
 
 ROOT = "/apis/machine.sapcloud.io/v1alpha1"
@@ -83,11 +83,13 @@ class Gardener(Driver[GardenerSpec]):
 
     def call(self, request: ProviderRequest) -> Answer:
         refuse_surge(request)
-        machines = self._connect()
-        if (machine := self._machine_of(machines, request.target)) is None:
-            return GONE
+        with only_reading():
+            machines = self._connect()
+            if (machine := self._machine_of(machines, request.target)) is None:
+                return GONE
+            pools = machines.pools_of(machine)
         _refuse_if_preserved(machine, replace=request.replace)
-        return machines.remove(machine, machines.pools_of(machine), replace=request.replace)
+        return machines.remove(machine, pools, replace=request.replace)
 
     def describe(self, target: Target) -> MachineState:
         machines = self._connect()

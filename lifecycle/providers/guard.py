@@ -1,8 +1,9 @@
 """Gives every driver a time limit, and turns what it raises into an answer."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import msgspec
@@ -28,6 +29,21 @@ class OverdueError(NodelifeError):
     pass
 
 
+class UnaskedError(Exception):
+    """The call failed before it had changed anything."""
+
+    def __init__(self, cause: NodelifeError) -> None:
+        self.cause = cause
+
+
+@contextmanager
+def only_reading() -> Iterator[None]:
+    try:
+        yield
+    except NodelifeError as error:
+        raise UnaskedError(error) from error
+
+
 class Guarded:
     def __init__(self, name: str, driver: Callable[[], Driver[Any]]) -> None:
         self._name = name
@@ -43,9 +59,14 @@ class Guarded:
     def call(self, request: ProviderRequest) -> Answer:
         try:
             return self._in_time(lambda: self._driver().call(request))
+        except UnaskedError as unasked:
+            return self._failure(unasked.cause, was_turned_away=True)
         except NodelifeError as error:
-            is_final = isinstance(error, RefusedError) or (isinstance(error, ApiError) and error.code in _REFUSALS)
-            return Answer(Outcome.FAILED if is_final else Outcome.RETRY, self._line(error))
+            return self._failure(error, was_turned_away=False)
+
+    def _failure(self, error: NodelifeError, *, was_turned_away: bool) -> Answer:
+        is_final = isinstance(error, RefusedError) or (isinstance(error, ApiError) and error.code in _REFUSALS)
+        return Answer(Outcome.FAILED if is_final else Outcome.RETRY, self._line(error), was_turned_away=was_turned_away)
 
     def describe(self, target: Target) -> MachineState:
         return self._state(lambda: self._driver().describe(target))

@@ -104,11 +104,16 @@ class Machines:
         is_picked = machine.annotations.get(SHRUNK_FOR) == machine.uid
         is_shrunk = bool(pools) and machine.uid in pools[-1].shrunk_for
         if machine.is_deleting and not is_picked:
-            return Answer(Outcome.WORKING, f"Machine {machine.key} is being deleted", was_turned_away=True)
+            is_theirs = not replace and bool(pools) and pools[-1].spec.replicas > 0  # we pick before we shrink
+            message = f"Machine {machine.key} is being deleted"
+            return Answer(Outcome.WORKING, message, was_turned_away=True, is_anothers_doing=is_theirs)
         if not machine.is_deleting and not is_shrunk:
             _refuse_the_impossible(machine, replace=replace)
             if wait := self._reason_to_wait(pools, replace=replace):
                 return Answer(Outcome.RETRY, wait, was_turned_away=True)
+            if not replace and pools and pools[0].spec.replicas != pools[-1].spec.replicas:
+                wait = f"Waiting for MachineSet {pools[0].key} to follow an earlier scale-down"
+                return Answer(Outcome.WORKING, wait, was_turned_away=True)
         if not replace and pools and (wait := self._shrink(machine, pools[0], pools[-1])):
             return Answer(Outcome.WORKING, wait)
         if not machine.is_deleting:
@@ -154,8 +159,6 @@ class Machines:
         """Lower the pool's size by one, once. Returns what the deletion must still wait for."""
         is_settled = machine_set.spec.replicas == pool.spec.replicas
         if machine.uid not in pool.shrunk_for:
-            if not is_settled and not machine.is_deleting:
-                return f"Waiting for MachineSet {machine_set.key} to follow an earlier scale-down"
             if pool.spec.replicas < 1:
                 return ""
             picked = {"uid": machine.uid, "annotations": {**self._dialect.first_to_go, SHRUNK_FOR: machine.uid}}

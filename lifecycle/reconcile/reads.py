@@ -142,7 +142,10 @@ def _replacement_candidates(
     ctx: ReconcileContext, snapshot: NodeSnapshot, operation: Operation
 ) -> tuple[ReplacementCandidate, ...]:
     group, since = snapshot.group_of(operation), operation.surged_at or operation.committed_at
-    if operation.plan is Plan.NOT_REPLACED:  # machines were launched for its pods during the drain
+    if operation.plan in (
+        Plan.NOT_REPLACED,
+        Plan.GONE_NOT_REPLACED,
+    ):  # machines were launched for its pods during the drain
         since = operation.started_at
     if group is None or since is None:
         return ()

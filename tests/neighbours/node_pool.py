@@ -5,6 +5,7 @@ import time
 
 from lifecycle.kube import paths
 from lifecycle.kube.api import STRATEGIC, Json
+from lifecycle.kube.errors import ApiError
 from lifecycle.providers.karpenter import NODE_CLAIMS, NODE_POOLS
 from nodelife.sandbox.manifests import owner_reference
 from nodelife.sandbox.pods import timestamp
@@ -24,6 +25,7 @@ from tests.neighbours.loop import (
 FINALIZER, DISRUPTED, DO_NOT_DISRUPT = (
     f"karpenter.sh/{name}" for name in ("termination", "disrupted", "do-not-disrupt")
 )
+INSTANCE_TYPE = "c-4x-amd64-linux"
 NODE_CLASS = {"group": "karpenter.kwok.sh", "kind": "KWOKNodeClass", "name": "default"}
 
 
@@ -36,6 +38,8 @@ class NodePool(Loop):
     def start(self, size, *, is_static=False, **options):
         """Each node runs one pod of the app web. Returns their names."""
         requirements = [{"key": "kubernetes.io/os", "operator": "In", "values": ["linux"]}]
+        if is_static:  # the kwok provider does not pick a type by itself
+            requirements += [{"key": "node.kubernetes.io/instance-type", "operator": "In", "values": [INSTANCE_TYPE]}]
         template = {"metadata": {"labels": {"pool": self.name}}}
         template["spec"] = {"nodeClassRef": NODE_CLASS, "requirements": requirements}
         disruption = {"consolidationPolicy": "WhenEmpty", "consolidateAfter": "0s", "budgets": [{"nodes": "100%"}]}
@@ -76,7 +80,11 @@ class NodePool(Loop):
             for one in self.api.items(collection, Json, {"labelSelector": f"pool={self.name}"}):
                 path = paths.of(collection, one["metadata"]["name"])
                 self.api.delete(path, uid=None)
-                self.api.find(path, Json) and self.api.patch(path, {"metadata": {"finalizers": None}}, Json)
+                try:
+                    self.api.patch(path, {"metadata": {"finalizers": None}}, Json)
+                except ApiError as error:
+                    if error.code != 404:  # Karpenter may be quicker
+                        raise
 
 
 class RealNodePool(NodePool):

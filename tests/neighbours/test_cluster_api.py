@@ -2,6 +2,7 @@
 
 import base64
 import json
+import time
 
 import pytest
 
@@ -164,7 +165,15 @@ def test_a_pod_that_only_we_skip_is_foreseen_and_its_own_message_is_shown(world,
     assert "cluster.x-k8s.io/drain=skip" in world.wait_rows(node, "skip")[0].reason
     assert not world.is_cordoned(node)
 
+    world.annotate(node, {names.PRE_ACTION_HOOK + "test": ""})
     world.run("terminate", node, "--reason", "Unhealthy", "--yes")
+    time.sleep(2)
+    assert not world.is_cordoned(node)
+
+    world.change_budget("agent", maxUnavailable=1)
+    world.wait_phase(node, "Drained")
+    world.change_budget("agent", maxUnavailable=0)
+    world.annotate(node, {names.PRE_ACTION_HOOK + "test": None})
     until(lambda: "Drain not completed yet" in world.run("status", node), 40, "the Machine's own message")
 
 

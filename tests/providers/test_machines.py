@@ -289,3 +289,15 @@ def test_a_pool_is_not_shrunk_for_a_machine_that_gardener_preserves(pool):
     answer = pool.provider().call(ask(target, "terminate", replace=False))
     assert (answer.outcome, pool.size()) == (Outcome.FAILED, 3)
     assert "is preserved" in pool.provider().check(scale_down(target))
+
+
+def test_a_deletion_that_did_not_come_from_our_scale_down_is_known_for_anothers(pool):
+    target = pool.add_machine("m1")
+    pool.api.delete(pool.path("Machine", "m1"), uid=None)
+    answer = pool.provider().call(ask(target, "terminate", replace=False))
+    assert (answer.is_anothers_doing, pool.size()) == (True, 3)
+
+
+def test_a_call_that_fails_before_any_write_says_so(pool):
+    answer = pool.provider(kubeconfigSecretRef={"name": "missing"}).call(ask(pool.add_machine("m1")))
+    assert (answer.outcome is Outcome.DONE, answer.was_turned_away) == (False, True)

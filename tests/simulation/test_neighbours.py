@@ -5,10 +5,10 @@ import pytest
 from msgspec.structs import replace
 
 from lifecycle.model import names
-from lifecycle.model.objects import Condition, ManagedFields
+from lifecycle.model.objects import Condition, ManagedFields, Taint
 from lifecycle.model.provider import Shield
 from tests.simulation.neighbours import ClusterApi, Karpenter
-from tests.simulation.truth import DO_NOT_DISRUPT, OUTDATED
+from tests.simulation.truth import DISRUPTED, DO_NOT_DISRUPT, OUTDATED
 from tests.simulation.world import AUTOMATIC, STALE
 
 PRE_ACTION = names.PRE_ACTION_HOOK + "wait"
@@ -153,6 +153,113 @@ def test_a_scale_down_that_a_neighbour_forestalls_fails(world):
     world.annotate("n1", {PRE_ACTION: None})
     world.run()
     assert (world.phases("n1"), "not shrunk" in world.rows("n1", "phase")[-1].actor.reason) == (["Failed"], True)
+
+
+def test_a_scale_down_that_the_autoscaler_is_making_anyway_succeeds(world):
+    world.nodes("n1 n2")
+    world.group("aws")
+    node = world.get("n1")
+    taints = (Taint("ToBeDeletedByClusterAutoscaler", "NoSchedule"),)
+    world.cluster.save_node(replace(node, spec=replace(node.spec, taints=taints)))
+    world.terminate("n1")
+    world.run(10)
+    world.cluster.delete_node("n1")
+    world.run()
+    assert (world.phases("n1"), world.orders()) == (["Succeeded"], [])
+
+
+@pytest.mark.parametrize(("reason", "outcome"), [(names.SCALE_DOWN, "Failed"), (names.UNHEALTHY, "Cancelled")])
+def test_no_provider_is_asked_for_a_machine_whose_removal_our_cordon_hides(world, reason, outcome):
+    world.node("n1", annotations={PRE_ACTION: ""})
+    world.node("n2")
+    cluster_api = ClusterApi(world)
+    world.group("replace")
+    world.terminate("n1", reason)
+    world.run(5)
+    cluster_api.delete("n1", "Rollout")
+    world.annotate("n1", {PRE_ACTION: None})
+    world.run()
+    assert (world.phases("n1"), world.orders()) == ([outcome], [])
+
+
+@pytest.mark.parametrize("neighbour", [Karpenter, ClusterApi])
+def test_our_finalizer_does_not_hide_the_loss_of_a_held_node(world, neighbour):
+    world.nodes("n1 n2")
+    theirs = neighbour(world)
+    world.group(drainOnDelete=True)
+    world.hold("n1")
+    world.run(20)
+    theirs.delete("n1")
+    world.run()
+    assert (world.get("n1"), world.phases("n1")) == (None, ["Failed"])
+    assert [row.actor.name for row in world.rows("n1", "lost")] == [theirs.name]
+
+
+def test_a_quarantine_whose_node_a_neighbour_takes_fails(world):
+    world.nodes("n1 n2 n3")
+    karpenter = Karpenter(world)
+    world.annotate("n1", {names.PRESERVE: "now"})
+    world.group()
+    world.run(5)
+    world.cluster.power_off("n1")
+    world.run(1500)
+    karpenter.overrule("n1")
+    world.run()
+    assert (world.phases("n1"), len(world.rows("n1", "lost"))) == (["Failed"], 1)
+
+
+def test_a_removal_is_noticed_on_a_node_that_is_cordoned_and_deleted_already(world):
+    world.nodes("n1 n2")
+    cluster_api = ClusterApi(world)
+    world.group("clusterAPI", drainOnDelete=True)
+    cluster_api.taint("n1", OUTDATED, "PreferNoSchedule")
+    world.cluster.cordon("n1")
+    world.run(5)
+    world.cluster.delete_node("n1")
+    world.run(30)
+    cluster_api.delete("n1", "Rollout")
+    world.run()
+    assert (world.get("n1"), world.orders()) == (None, [])
+
+
+def test_a_deletion_that_may_be_a_neighbours_never_shrinks_the_pool(world):
+    world.nodes("n1 n2")
+    cluster_api = ClusterApi(world)
+    world.group("replace", drainOnDelete=True)
+    world.hold("n1")
+    world.run(5)
+    cluster_api.problem = "no answer"
+    cluster_api.delete("n1", "Rollout")
+    world.run()
+    assert (world.orders(), "cannot be read" in world.rows("n1", "skip")[0].actor.reason) == ([], True)
+    cluster_api.problem = ""
+    world.run()
+    assert (world.get("n1"), world.orders()) == (None, [])
+
+
+def test_a_roll_goes_on_when_karpenter_takes_a_node_that_is_rebooting(world):
+    world.nodes("n1 n2", annotations=STALE)
+    karpenter = Karpenter(world)
+    world.group(rollout=AUTOMATIC)
+    world.run(5)
+    karpenter.overrule("n1")
+    world.run()
+    assert (world.phases("n1"), world.phases("n2")) == (["Succeeded"], ["Succeeded"])
+    assert [row.actor.name for row in world.rows("n1", "delete")] == ["karpenter"]
+
+
+def test_the_cause_of_a_removal_that_was_called_off_is_forgotten(world):
+    world.nodes("n1 n2")
+    karpenter = Karpenter(world)
+    karpenter.machines["n1"].cause = "Underutilized"
+    karpenter.taint("n1", DISRUPTED, "NoSchedule")
+    world.run(5)
+    node, karpenter.machines["n1"].cause = world.get("n1"), ""
+    world.cluster.save_node(replace(node, spec=replace(node.spec, taints=())))
+    world.run()
+    karpenter.overrule("n1")
+    world.run()
+    assert neighbour_rows(world, "n1")[-1] == ("karpenter", "Removing", "")
 
 
 def test_an_update_says_that_maintenance_is_planned_and_in_progress(world):

@@ -12,6 +12,7 @@ from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.text import join_truncated
 from lifecycle.rules.audit import node_diff
 from lifecycle.rules.health import checks
+from lifecycle.rules.neighbours.table import is_handed_over
 from lifecycle.rules.node.evaluate import NodeEvaluation
 from lifecycle.rules.operation.begin import holder_actor
 
@@ -26,7 +27,8 @@ def record_rows(snapshot: NodeSnapshot, evaluation: NodeEvaluation) -> list[Tran
     if after.provider_problem and after.provider_problem != before.provider_problem:
         new_problems.append(after.provider_problem)
     rows = [row(Action.PROBLEM, rule("input", problem)) for problem in new_problems]
-    rows += [row(Action.NEIGHBOUR, *change) for change in _neighbour_changes(before.neighbour, after.neighbour)]
+    if after.neighbour or not is_handed_over(node):  # a neighbour has not stopped just because we have taken over
+        rows += [row(Action.NEIGHBOUR, *change) for change in _neighbour_changes(before.neighbour, after.neighbour)]
     was_skipped = before.skip and not before.is_left_to_neighbour
     if after.skip and not was_skipped and after.action and not after.is_left_to_neighbour:
         rows.append(row(Action.SKIP, rule(after.action, after.skip), now="Skipped"))

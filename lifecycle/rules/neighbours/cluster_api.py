@@ -21,7 +21,8 @@ class ClusterApi(Neighbour):
     def activity(cls, node: Node, machine: MachineState | None) -> Activity | None:
         is_outdated = node.has_taint(OUTDATED)
         if machine and machine.is_deleting:
-            return Activity(cls.name, Doing.REMOVING, machine.cause or "Rollout" * is_outdated, machine.detail)
+            cause = machine.cause or "Rollout" * is_outdated
+            return Activity(cls.name, Doing.REMOVING, cause, machine.detail, cause == names.SCALE_DOWN)
         is_unknown = machine is None or machine.is_gone
         if (is_unknown and _has_cordoned(node)) or (machine and machine.is_gone and node.is_deleting):
             return Activity(cls.name, Doing.REMOVING, "Rollout" * is_outdated)

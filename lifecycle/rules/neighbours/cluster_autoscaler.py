@@ -18,4 +18,5 @@ class ClusterAutoscaler(Neighbour):
 
     @classmethod
     def activity(cls, node: Node, machine: MachineState | None) -> Activity | None:
-        return Activity(cls.name, Doing.REMOVING, names.SCALE_DOWN) if node.has_taint(TO_BE_DELETED) else None
+        scale_down = Activity(cls.name, Doing.REMOVING, names.SCALE_DOWN, shrinks_pool=True)
+        return scale_down if node.has_taint(TO_BE_DELETED) else None

@@ -11,6 +11,7 @@ from lifecycle.rules.neighbours.neighbour import Neighbour, NodeShield
 class Karpenter(Neighbour):
     name = provider = "karpenter"
     node_shield = NodeShield(names.DO_NOT_DISRUPT, Owned.KARPENTER_SHIELD)
+    launches_only_for_pods = True
 
     @classmethod
     def is_present(cls, node: Node) -> bool:
@@ -25,5 +26,5 @@ class Karpenter(Neighbour):
         is_finalizing = node.is_deleting and names.KARPENTER_FINALIZER in node.metadata.finalizers
         machine = machine or MachineState()
         if is_finalizing or node.has_taint(names.KARPENTER_DISRUPTED) or machine.is_deleting:
-            return Activity(cls.name, Doing.REMOVING, machine.cause, machine.detail)
+            return Activity(cls.name, Doing.REMOVING, machine.cause, machine.detail, machine.cause == "Empty")
         return None

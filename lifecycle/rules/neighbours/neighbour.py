@@ -22,6 +22,7 @@ class Neighbour:
     node_shield: ClassVar[NodeShield | None] = None
     provider: ClassVar[str] = ""  # the one that can read its record of the machine, if it keeps one
     is_shielded_on_machine: ClassVar[bool] = False  # by that provider
+    launches_only_for_pods: ClassVar[bool] = False  # so no machine need come for one that goes
 
     @classmethod
     def is_present(cls, node: Node) -> bool:

@@ -25,6 +25,7 @@ NEIGHBOURS: tuple[type[Neighbour], ...] = (
 BY_NAME = {one.name: one for one in NEIGHBOURS}
 NODE_SHIELDS = {one.node_shield.owned: one.node_shield.annotation for one in NEIGHBOURS if one.node_shield}
 LONGEST_CAUSE, LONGEST_DETAIL = 300, 1500
+_CORDONED, _DELETING = "cordoned", "deleting"
 
 
 def neighbours_of(node: Node) -> list[type[Neighbour]]:
@@ -37,18 +38,25 @@ def keeper_of(node: Node) -> type[Neighbour] | None:
 
 
 def is_handed_over(node: Node) -> bool:
-    """What happens to it now is what our provider was asked for."""
+    """What happens to it now may be what our provider was asked for."""
     marks = marks_to_show(node)
     return marks.cordoned and marks.operation is not None and marks.operation.committed_at is not None
+
+
+def _is_our_providers_doing(node: Node, activity: Activity) -> bool:
+    """Once a provider is done, it may still have a Node deleted, but it has no neighbour begin a removal."""
+    mark = marks_to_show(node).operation
+    is_done = mark is not None and mark.step == "AwaitReturn"
+    return is_handed_over(node) and not (is_done and activity.doing is Doing.REMOVING)
 
 
 def activity_on(node: Node, known: KnownMachine | None = None) -> Activity | None:
     """The gravest thing that a neighbour is doing to the node."""
     states = {known.neighbour: known.state} if known and not known.state.problem else {}
     found = [activity for one in neighbours_of(node) if (activity := one.activity(node, states.get(one.name)))]
-    if not found or is_handed_over(node):
+    gravest = min(found, key=lambda activity: list(Doing).index(activity.doing), default=None)
+    if gravest is None or _is_our_providers_doing(node, gravest):
         return None
-    gravest = min(found, key=lambda activity: list(Doing).index(activity.doing))
     return replace(
         gravest, cause=_storable(gravest.cause, LONGEST_CAUSE), detail=_storable(gravest.detail, LONGEST_DETAIL)
     )
@@ -65,4 +73,9 @@ def signs_on(node: Node) -> str:
     if not keeper_of(node) or is_handed_over(node):
         return " ".join(signs)
     is_cordoned_by_another = node.spec.unschedulable and not marks_to_show(node).cordoned
-    return " ".join([*signs, *["cordoned"] * is_cordoned_by_another, *["deleting"] * node.is_deleting])
+    return " ".join([*signs, *[_CORDONED] * is_cordoned_by_another, *[_DELETING] * node.is_deleting])
+
+
+def hide_a_removal(signs: str) -> bool:
+    """Whether a removal could begin with no further change to the Node."""
+    return not {_CORDONED, _DELETING}.isdisjoint(signs.split())

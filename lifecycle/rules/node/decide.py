@@ -124,7 +124,8 @@ def _change_of_operation(snapshot: NodeSnapshot, evaluation: NodeEvaluation) -> 
         begun = adopt(snapshot, evaluation, orphan) if orphan else begin_drain(evaluation, snapshot.now)
         return StepResult(begun, Fetch.AGAIN) if begun else None
     why = "the node's marks name another operation" if orphan else reason_to_cancel(evaluation, operation)
-    return cancel(operation, snapshot.now, why) if why else None
+    is_lost = bool(evaluation.record.kept_for) and evaluation.is_being_removed
+    return cancel(operation, snapshot.now, why, is_lost=is_lost) if why else None
 
 
 def _publishing(result: StepResult, node: Node, now: datetime) -> StepResult:
@@ -269,7 +270,8 @@ def _await_the_watcher(snapshot: NodeSnapshot, operation: Operation) -> Decision
 
 def _decide_for_gone(snapshot: NodeSnapshot) -> Decision:
     before, operation, known = snapshot.record, snapshot.operation, snapshot.record.machine
-    if before.kept_for and known and not snapshot.has_read_machine and not gone.remover_of(before):
+    is_loss = bool(before.kept_for) if operation is None else operation.committed_at is None
+    if is_loss and known and not snapshot.has_read_machine and not gone.remover_of(snapshot):
         return Decision(before, effect=ReadMachine(known.neighbour, known.target, known.signs))
     # All that is left to do for its machine is to lift our shield.
     record = NodeRecord(machine=replace(known, signs="") if known and known.is_shielded else None)
@@ -279,9 +281,7 @@ def _decide_for_gone(snapshot: NodeSnapshot) -> Decision:
             return Decision(record, rows=tuple(rows))
         result = StepResult(unserved[0], Fetch.AGAIN, why=unserved[1])
     elif step_of(operation).can_cancel and operation.phase is not Phase.HALTED and operation.plan is not Plan.PUT_BACK:
-        is_lost = bool(before.kept_for and gone.remover_of(before))
-        group, why = snapshot.group_of(operation), gone.how_it_went(before)
-        result = end_with_its_node(operation, group, snapshot.now, why, is_lost=is_lost)
+        result = end_with_its_node(snapshot, operation)
     else:
         result = advance(StepContext(snapshot, operation))
     rows += phases.rows_for(operation, result.operation, result.why)

@@ -51,7 +51,7 @@ def desired_state_for(
     if is_shield_wanted:
         things |= {one.node_shield.owned for one in neighbours_of(evaluation.node) if one.node_shield}
     report = shield_report(evaluation.node, record.machine, wants_shield=is_shield_wanted)
-    is_left_to_neighbour = evaluation.node.is_deleting and evaluation.is_being_removed and operation is None
+    is_left_to_neighbour = evaluation.node.is_deleting and evaluation.is_being_removed
     surge_node = operation.replacement_uid if operation and operation.plan is Plan.SURGE_REPLACE else None
     return DesiredNodeState(
         frozenset(things),

@@ -9,9 +9,9 @@ from lifecycle.model.effects import ReadMachine, ShieldMachine
 from lifecycle.model.neighbours import Doing, KnownMachine
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import NodeRecord
-from lifecycle.model.provider import Shield
+from lifecycle.model.provider import Provider, Shield
 from lifecycle.model.snapshot import NodeSnapshot
-from lifecycle.rules.neighbours.table import BY_NAME, keeper_of, signs_on
+from lifecycle.rules.neighbours.table import BY_NAME, hide_a_removal, keeper_of, signs_on
 from lifecycle.rules.operation.providers import target_of
 
 # Machines may be in another cluster, so nothing watches them.
@@ -28,7 +28,14 @@ def reading_of(node: Node) -> ReadMachine | None:
 def first_reading(snapshot: NodeSnapshot, node: Node) -> ReadMachine | None:
     """The Node has changed in a way that only its machine's record explains."""
     known, signs = snapshot.record.machine, signs_on(node)
-    return reading_of(node) if signs and (known is None or known.signs != signs) else None
+    return reading_of(node) if signs != (known.signs if known else "") else None
+
+
+def last_reading(snapshot: NodeSnapshot, node: Node, provider: Provider) -> ReadMachine | None:
+    """Our cordon may hide a removal, and only the keeper's own provider would notice that by itself."""
+    keeper = keeper_of(node)
+    is_needed = keeper is not None and keeper.is_shielded_on_machine and keeper.provider != provider.name
+    return reading_of(node) if is_needed and not snapshot.has_read_machine else None
 
 
 def is_shielded_on_machine(node: Node) -> bool:
@@ -68,7 +75,7 @@ def next_reading(record: NodeRecord, wants_shield: bool) -> datetime | None:
         return None
     if record.neighbour and record.neighbour.doing is Doing.REMOVING and not known.state.problem:
         return known.read_at + (POLL if known.state.cause else QUICK_POLL)
-    is_unsure = bool(known.signs and known.state.problem and known.state.may_mend)
+    is_unsure = bool(known.signs and known.state.may_mend) if known.state.problem else hide_a_removal(known.signs)
     is_tended = known.is_shielded or (wants_shield and BY_NAME[known.neighbour].is_shielded_on_machine)
     return known.read_at + POLL if is_tended or is_unsure else None
 

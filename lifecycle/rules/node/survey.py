@@ -1,5 +1,7 @@
 """What only a closer look at a node that wants a slot shows: reasons to skip it, and its place in line."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from lifecycle.model import work
@@ -11,7 +13,7 @@ from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.text import join_truncated
 from lifecycle.model.workloads import NodeWorkloads
 from lifecycle.rules.drain.dips import dips_of, moving, outages, staying
-from lifecycle.rules.drain.dry_run import blocker_of, budgets_asked, forecast_pods
+from lifecycle.rules.drain.dry_run import Finding, blocker_of, budgets_asked, forecast_pods
 from lifecycle.rules.drain.pod_filters import PodAction, PodDecision
 from lifecycle.rules.drain.second_drain import second_drain_blockers
 from lifecycle.rules.node.evaluate import NodeEvaluation
@@ -38,14 +40,15 @@ def surveyed(snapshot: NodeSnapshot, evaluation: NodeEvaluation) -> NodeEvaluati
         if snapshot.provider_problem is None:
             return CheckProvider(record.action, record.termination_reason)
         problem = snapshot.provider_problem
-    if record.action in (
-        RequestedAction.UPDATE,
-        RequestedAction.REPAIR,
-    ):  # a repair cannot be put back, so it must not begin in vain
+    is_unasked = record.action in (RequestedAction.UPDATE, RequestedAction.REPAIR)  # so it must not begin in vain
+    provider = provider_of(group, record.action)
+    if is_unasked or (provider and provider.capabilities.second_drain):
         if snapshot.node_workloads is None:
             return Fetch.NODE_WORKLOADS
-        decisions = forecast_pods(evaluation.node, snapshot.node_workloads, options, snapshot.now)
-        blockers = _blockers(decisions, group, snapshot.node_workloads)
+        forecast = forecast_pods(evaluation.node, snapshot.node_workloads, options, snapshot.now)
+        decisions = forecast if is_unasked else []
+        found = second_drain_blockers(provider, forecast, snapshot.node_workloads)
+        blockers = _blockers(decisions, found, group, snapshot.node_workloads)
     if record.action is RequestedAction.UPDATE and snapshot.node_workloads:
         is_recount = snapshot.record.action is RequestedAction.UPDATE and not snapshot.record.skip
         record = with_budgets(record, decisions, snapshot.node_workloads, is_recount=is_recount)
@@ -71,10 +74,12 @@ def surveyed(snapshot: NodeSnapshot, evaluation: NodeEvaluation) -> NodeEvaluati
     )
 
 
-def _blockers(decisions: list[PodDecision], group: Group, node_workloads: NodeWorkloads) -> str:
+def _blockers(
+    decisions: list[PodDecision], of_second_drain: Iterable[Finding], group: Group, node_workloads: NodeWorkloads
+) -> str:
     options = options_from(group.spec.drain)
     found = [blocker_of(decision, budgets_asked(decision, options, node_workloads)) for decision in decisions]
-    found += second_drain_blockers(group.provider, decisions, node_workloads)
+    found += of_second_drain
     running = [f"pod {decision.pod.key}: {decision.why}" for decision in decisions if decision.action is PodAction.WAIT]
     return join_truncated([f"pod {one.subject}: {one.message}" for one in found if one] or running, 2)
 

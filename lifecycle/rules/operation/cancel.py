@@ -6,8 +6,10 @@ from lifecycle.model import names
 from lifecycle.model.effects import (
     StepResult,
 )
-from lifecycle.model.groups import Group
+from lifecycle.model.neighbours import Doing
 from lifecycle.model.operation import Kind, Operation, Phase, Plan
+from lifecycle.model.snapshot import NodeSnapshot
+from lifecycle.rules.node import gone
 from lifecycle.rules.node.evaluate import NodeEvaluation
 from lifecycle.rules.operation import phases
 from lifecycle.rules.operation.plans import step_of, steps_before
@@ -23,23 +25,31 @@ def can_cancel(evaluation: NodeEvaluation, operation: Operation) -> bool:
     return step.can_cancel and not is_terminating and not evaluation.is_committed(operation)
 
 
-def cancel(operation: Operation, now: datetime, why: str) -> StepResult:
-    """One that has drained its node has served, unless a provider call was still to come."""
-    has_served = operation.phase is Phase.DRAINED and operation.kind in (Kind.DRAIN, Kind.PRESERVE)
-    return phases.end(operation, Phase.SUCCEEDED if has_served else Phase.CANCELLED, now, why)
+def cancel(operation: Operation, now: datetime, why: str, *, is_lost: bool = False) -> StepResult:
+    """One that has drained its node has served, unless a provider call was still to come.
+
+    `is_lost` means that the node was to be kept, and a neighbour is taking it.
+    """
+    if operation.kind not in (Kind.DRAIN, Kind.PRESERVE):
+        return phases.end(operation, Phase.CANCELLED, now, why)
+    served = Phase.SUCCEEDED if operation.phase is Phase.DRAINED else Phase.CANCELLED
+    return phases.end(operation, Phase.FAILED if is_lost else served, now, why)
 
 
-def end_with_its_node(
-    operation: Operation, group: Group | None, now: datetime, why: str, *, is_lost: bool
-) -> StepResult:
+def end_with_its_node(snapshot: NodeSnapshot, operation: Operation) -> StepResult:
     """The Node went before the commit point. Its hooks went with it, so its machine is not ours to end any more."""
-    if is_lost and operation.kind in (Kind.DRAIN, Kind.PRESERVE):  # it was to be kept, and a neighbour has taken it
-        return phases.end(operation, Phase.FAILED, now, why)
+    now, remover = snapshot.now, gone.remover_of(snapshot)
+    why = gone.how_it_went(remover)
     if operation.kind is not Kind.TERMINATE or operation.phase is Phase.STARTING:
-        return cancel(operation, now, why)
-    if provider_of(group, operation.action) and not operation.follows_deletion:
+        return cancel(operation, now, why, is_lost=bool(snapshot.record.kept_for and remover))
+    if not provider_of(snapshot.group_of(operation), operation.action) or operation.follows_deletion:
+        return phases.end(operation, Phase.SUCCEEDED if operation.phase is Phase.DRAINED else Phase.CANCELLED, now, why)
+    if remover is None or remover.doing is not Doing.REMOVING:
         return phases.end(operation, Phase.FAILED, now, f"{why} before the provider was asked to end its machine")
-    return phases.end(operation, Phase.SUCCEEDED if operation.phase is Phase.DRAINED else Phase.CANCELLED, now, why)
+    if operation.termination_reason != names.SCALE_DOWN:
+        return phases.end(operation, Phase.CANCELLED, now, f"{why}, which has ended its machine")
+    outcome, why = gone.scale_down_outcome(remover)
+    return phases.end(operation, outcome, now, why)
 
 
 def reason_to_cancel(evaluation: NodeEvaluation, operation: Operation) -> str:

@@ -44,6 +44,7 @@ PLANS: Mapping[Plan, tuple[type[Step], ...]] = {
     Plan.MACHINE_GONE: (*_DELETE, AwaitReplacement, AwaitMinReady, Recover),
     Plan.NODE_GONE: (AwaitDeletion, AwaitReplacement, AwaitMinReady, Recover),
     Plan.NOT_REPLACED: (*_DELETE, AwaitMinReady, Recover, CheckNewMembers),
+    Plan.GONE_NOT_REPLACED: (AwaitDeletion, AwaitMinReady, Recover, CheckNewMembers),
     Plan.NOT_SHRUNK: (*_DELETE, Recover, ReportNotShrunk),
     Plan.TAKEN_OVER: (AwaitReturn, PostActionHooks, Uncordon, AwaitMinReady, Recover),
     Plan.NO_PROVIDER: (PostActionHooks, AwaitDeletion, Recover),

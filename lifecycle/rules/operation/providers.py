@@ -39,12 +39,12 @@ def answered(call: Call, answer: Answer, now: datetime, jitter: float) -> Call:
     longest = LONGEST_POLL if answer.outcome is Outcome.WORKING else LONGEST_BACKOFF
     again_at = now + timedelta(seconds=min(2 ** min(call.count, 10), longest) * (0.5 + jitter / 2))
     outcome = Outcome.WORKING if (call.outcome, answer.outcome) == (Outcome.WORKING, Outcome.RETRY) else answer.outcome
-    message, is_undelivered = answer.message[:500], call.is_undelivered and answer.was_turned_away
+    is_undelivered = answer.is_anothers_doing or (call.is_undelivered and answer.was_turned_away)
     return replace(
         call,
         count=call.count + 1,
         outcome=outcome,
-        message=message,
+        message=answer.message[:500],
         again_at=again_at,
         machine_is_gone=answer.machine_is_gone,
         is_undelivered=is_undelivered,

@@ -1,8 +1,9 @@
 """A member's Node is being deleted, and our finalizer holds it."""
 
 from lifecycle.model import names
+from lifecycle.model.marks import marks_to_show
 from lifecycle.model.objects import Node
-from lifecycle.model.operation import Health, NodeRecord, RequestedAction
+from lifecycle.model.operation import Health, Kind, NodeRecord, RequestedAction
 from lifecycle.rules.triggers.trigger import ActionRequest, Candidate
 
 
@@ -11,7 +12,18 @@ def deletion(candidate: Candidate) -> ActionRequest | None:
     is_held_back = node.is_deleting and names.FINALIZER in node.metadata.finalizers
     if candidate.group is None or not is_held_back or candidate.removed_by:
         return None
-    return ActionRequest(RequestedAction.TERMINATE, deletion_reason(node, candidate.record))
+    return ActionRequest(RequestedAction.TERMINATE, deletion_reason(node, candidate.record), _doubt(candidate))
+
+
+def _doubt(candidate: Candidate) -> str:
+    """On a node that was cordoned already, only its Machine tells a neighbour's removal from a person's request."""
+    node, known, mark = candidate.node, candidate.record.machine, marks_to_show(candidate.node).operation
+    if not (known and known.state.problem and node.spec.unschedulable) or (mark and mark.kind is Kind.TERMINATE):
+        return ""
+    return (
+        f"{known.neighbour} may have ended its machine already, and its record cannot be read ({known.state.problem}). "
+        f"If it has, `nodelife release --force {node.name}` lets the Node go; if not, `nodelife terminate {node.name}`"
+    )
 
 
 def deletion_reason(node: Node, record: NodeRecord) -> str:

@@ -10,7 +10,7 @@ from lifecycle.model.effects import (
     Fetch,
 )
 from lifecycle.model.objects import Node
-from lifecycle.model.operation import Blocker, Phase, Plan
+from lifecycle.model.operation import Blocker, Phase
 from lifecycle.model.text import duration
 from lifecycle.model.workloads import Pod
 from lifecycle.rules.node.ownership import without_none
@@ -36,7 +36,9 @@ class AwaitReturn(Step):
         snapshot, operation, node = ctx.snapshot, ctx.operation, ctx.snapshot.node
         if node is None or node.is_deleting:  # a provider that replaces a machine deletes its Node
             return Switch(
-                operation, Plan.NODE_GONE, "the Node is gone" if node is None else "the Node is being deleted"
+                operation,
+                operation.plan_without_its_node,
+                "the Node is gone" if node is None else "the Node is being deleted",
             )
         if not ctx.has_rebooted:
             return not_back(ctx, Blocker("Reboot", "Waiting for a new boot, or for the Node to go"))

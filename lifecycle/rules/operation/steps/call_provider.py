@@ -50,7 +50,7 @@ class CallProvider(Step):
         if operation.call.machine_is_gone:
             return Switch(operation, Plan.MACHINE_GONE, "the machine is gone")
         if node is None and not confirms:
-            return Switch(operation, Plan.NODE_GONE, "the Node is gone")
+            return Switch(operation, operation.plan_without_its_node, "the Node is gone")
         if node and ctx.has_rebooted and operation.call.is_undelivered:
             return _count_from_this_boot(ctx, node)
         if (

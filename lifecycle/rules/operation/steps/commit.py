@@ -18,12 +18,14 @@ from lifecycle.model.workloads import NodeWorkloads
 from lifecycle.rules.drain import dips
 from lifecycle.rules.drain.pod_filters import decide_pods
 from lifecycle.rules.drain.status import summary
+from lifecycle.rules.neighbours.table import keeper_of
+from lifecycle.rules.node import machine
 from lifecycle.rules.node.evaluate import NodeEvaluation
 from lifecycle.rules.operation import local_volumes, node_return
 from lifecycle.rules.operation.providers import provider_of, target_of
 from lifecycle.rules.operation.recovery import with_ready_before
 from lifecycle.rules.operation.step import Blocked, Do, Done, NodeState, Step, StepAnswer, StepContext, Switch
-from lifecycle.rules.operation.waiting import await_safety, census_of, put_back
+from lifecycle.rules.operation.waiting import await_safety, census_of, patiently, put_back
 from lifecycle.rules.rollout import slots
 
 NO_PROVIDER = Blocker(
@@ -43,6 +45,8 @@ class Commit(Step):
         assert mark is not None, "the marks are written before a step runs"
         if mark.committed_at:
             return Done(committed(operation, evaluation, mark))
+        if evaluation.is_being_removed:  # two controllers would resize the pool for one machine
+            return patiently(ctx, Blocker("Neighbour", f"Waiting, as {evaluation.record.neighbour}"))
         if group is None or (provider := provider_of(group, operation.action)) is None:
             if node.is_deleting:
                 return Switch(operation, Plan.NO_PROVIDER, "no provider ends the machine; letting the deletion go on")
@@ -51,6 +55,8 @@ class Commit(Step):
             return answer
         if (plan := _plan_by_now(ctx)) is not operation.plan:
             return Do(replace(operation, plan=plan), Fetch.AGAIN)
+        if reading := machine.last_reading(snapshot, node, provider):
+            return Do(operation, reading)
         if snapshot.node_workloads is None or not snapshot.is_confirmed:
             return Do(operation, Fetch.CONFIRMATION)
         if answer := _mind_the_pods_that_stay(ctx, group, snapshot.node_workloads):
@@ -83,6 +89,7 @@ def committed(operation: Operation, evaluation: NodeEvaluation, mark: OperationM
         before=mark.before,
         drain=replace(operation.drain, ready_before=mark.before.ready) if mark.before else operation.drain,
         target=target_of(evaluation.node, mark.boot_id),
+        is_replaced_on_demand=(keeper := keeper_of(evaluation.node)) is not None and keeper.launches_only_for_pods,
         return_by=None,
     )
 

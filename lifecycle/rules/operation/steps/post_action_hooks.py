@@ -15,7 +15,7 @@ class PostActionHooks(Step):
     @classmethod
     def run(cls, ctx: StepContext) -> StepAnswer:
         if ctx.snapshot.node is None and ctx.operation.plan is Plan.UPDATE:
-            return Switch(ctx.operation, Plan.NODE_GONE, "the Node is gone")
+            return Switch(ctx.operation, ctx.operation.plan_without_its_node, "the Node is gone")
         return await_hooks(ctx, names.POST_ACTION_HOOK) or Done(ctx.operation)
 
 

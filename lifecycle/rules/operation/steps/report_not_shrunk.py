@@ -13,5 +13,5 @@ class ReportNotShrunk(Step):
 
     @classmethod
     def run(cls, ctx: StepContext) -> StepAnswer:
-        why = "someone else ended the machine first, so its pool was not shrunk; terminate another node if need be"
+        why = "someone else ended the machine first, so we have not shrunk its pool; check the pool's size"
         return End(ctx.operation, Phase.FAILED, why)

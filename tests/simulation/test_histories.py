@@ -12,11 +12,12 @@ from tests.simulation.scenario import draw_faults
 SEEDS = range(1000)
 # Each of these once found a defect. They need finding anew when what a seed stands for changes.
 ONCE_BROKEN = [1874, 2841, 3475, 7179, 9750, 10652, 10769, 13385, 16166, 29378, 55701, 62371, 81046]
+RARE = [3736]  # it reaches a step that none of the others does
 
 
 @pytest.fixture(scope="module")
 def results():
-    return history.run_all([*SEEDS, *ONCE_BROKEN])
+    return history.run_all([*SEEDS, *ONCE_BROKEN, *RARE])
 
 
 @pytest.mark.timeout(600)

@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-browser test-compose test-nodes test-neighbours simulate chaos bench
+.PHONY: demo test lint test-browser test-compose test-nodes test-neighbours fuzz simulate chaos bench
 
 demo: .venv/local.stamp
 	$(BIN)/nodelife demo
@@ -29,6 +29,10 @@ test-nodes: .venv/dev.stamp
 
 test-neighbours: .venv/dev.stamp
 	$(BIN)/python -m tests.neighbours $(ARGS)
+
+fuzz: .venv/dev.stamp
+	$(BIN)/pip install -q atheris
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 simulate: .venv/dev.stamp
 	$(BIN)/python -m tests.simulation $(ARGS)

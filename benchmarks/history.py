@@ -18,7 +18,8 @@ from uuid import UUID
 from sqlalchemy import event
 
 from benchmarks.history_data import END, GROUPS, NODES, ROWS_AN_UPDATE, fill
-from lifecycle.store.database import Store, connect
+from lifecycle.store.connections import connect
+from lifecycle.store.database import Store
 from lifecycle.store.history import answers, operations, reports, search
 from lifecycle.store.history.search import Filter
 from lifecycle.store.migrate import migrate

@@ -43,6 +43,8 @@ def kubeconfig(configuration: Any, token: str, server: str | None) -> Json:
         cluster["insecure-skip-tls-verify"] = True
     elif configuration.ssl_ca_cert:
         cluster["certificate-authority-data"] = b64encode(Path(configuration.ssl_ca_cert).read_bytes()).decode()
+    if configuration.proxy and not server:
+        cluster["proxy-url"] = configuration.proxy
     if server or configuration.tls_server_name:
         # The certificate need not list the other address: it is checked against the name that works for the caller.
         cluster["tls-server-name"] = configuration.tls_server_name or urlsplit(configuration.host).hostname

@@ -19,6 +19,7 @@ from lifecycle.store.history import follow, search
 from lifecycle.store.history.search import Filter, Row
 from workers.events import Events
 from workers.notifier import notifiers
+from workers.vitals import Part
 
 STREAM = "announcements"
 POLL_SECONDS = 1.0
@@ -40,19 +41,19 @@ class Channel(Protocol):
         """Yields each row that is done with. After an exception, the others are retried."""
 
 
-def run(store: Store, api: Api, settings: Settings, stop: threading.Event) -> None:
+def run(store: Store, api: Api, settings: Settings, stop: threading.Event, part: Part) -> None:
     channels: list[Channel] = [*notifiers(settings.notify_urls, settings.web_url)]
     if not settings.observe_only:
         channels.append(Events(store, api))
-    announcer, last_error = Announcer(store, channels, stop), ""
+    announcer = Announcer(store, channels, stop)
     while not stop.is_set():
         try:
             announcer.tick()
-            last_error = ""
+            part.succeeded()
         except Exception as error:
-            if str(error) != last_error:
+            if str(error) != part.problem:
                 _log_failure("cannot follow the audit trail", error)
-            last_error = str(error)
+            part.failed(error)
         stop.wait(POLL_SECONDS)
     announcer.leave()
 
@@ -76,7 +77,7 @@ class Announcer:
         end = follow.present(self._store, start)
         rows = [row for page in self._news(start, end) for row in page] if self._channels else []
         with self._store.transaction() as tx:
-            streams.advance(tx, STREAM, self._holder, str(end))
+            streams.advance(tx, STREAM, self._holder, str(end), since=stream.position)
             for channel in self._channels:
                 if ids := [row.id for row in rows if channel.wants(row)]:
                     outbox.add(tx, channel.name, ids)

@@ -2,44 +2,39 @@
 
 import queue
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
-from urllib.parse import urlsplit
 
 import structlog
 from celery import Celery
 from kombu.exceptions import KombuError
-from redis import RedisError
+from redis import RedisError, ResponseError
 
 from lifecycle.model.errors import NodelifeError, UsageError
 from lifecycle.model.text import digest
 from lifecycle.model.work import Due
+from workers.broker_url import read_broker_url
 
 TASK = "nodelife.reconcile"
 URGENT, ROUTINE = 0, 9  # Redis serves the lowest number first
 SOCKET_SECONDS = 3
 BROKER_ERRORS = (KombuError, RedisError, OSError)
+_OTHER_MODES = {
+    "cluster": "Celery cannot use Redis Cluster; use a single Redis, or Sentinel",
+    "sentinel": "Write NODELIFE_BROKER_URL as sentinel://:password@host:26379/0?master_name=NAME",
+}
 
 log = structlog.get_logger()
 
 
-def _address(url: str) -> str:
-    """The URL without its password."""
-    try:
-        parts = urlsplit(url)
-        if parts.scheme in ("redis", "rediss") and parts.hostname and parts.path.strip("/0123456789") == "":
-            return f"{parts.scheme}://{parts.hostname}:{parts.port or 6379}"
-    except ValueError:
-        pass
-    raise UsageError("NODELIFE_BROKER_URL must look like redis://:password@host:6379/0")
-
-
 class Broker:
     def __init__(self, url: str, database_id: str, cluster: str) -> None:
-        self._address = _address(url)
+        given = read_broker_url(url)
+        self._address = given.address
         # Services that share a Redis must not take each other's messages.
         self.queue = f"nodelife-{digest(database_id + cluster)}"
-        self.app: Any = Celery("nodelife", broker=url, set_as_current=False, fixups=[])
+        self.app: Any = Celery("nodelife", broker=given.url, set_as_current=False, fixups=[])
         self.app.conf.update(
             task_default_queue=self.queue,
             task_ignore_result=True,
@@ -53,6 +48,7 @@ class Broker:
             worker_cancel_long_running_tasks_on_connection_loss=False,
             broker_connection_max_retries=None,
             broker_connection_retry_on_startup=True,
+            broker_channel_error_retry=True,  # as when Redis has become a replica
             task_publish_retry_policy={"max_retries": 0},  # without a policy, a dead Redis takes 6 s to report
             broker_transport_options={
                 "ack_emulation": False,  # Postgres knows what is unfinished; Redis need not
@@ -62,6 +58,7 @@ class Broker:
                 "socket_connect_timeout": SOCKET_SECONDS,
                 "socket_keepalive": True,
                 "health_check_interval": 5,
+                **given.transport_options,
             },
         )
         self._outbox: queue.SimpleQueue[Due] = queue.SimpleQueue()
@@ -87,11 +84,27 @@ class Broker:
 
     def waiting(self) -> int:
         """How many messages no worker has taken yet."""
+        with self._client() as client:
+            client.delete(f"{self.queue}:writable")  # a replica would answer the rest
+            return int(client.llen(self.queue) + client.llen(f"{self.queue}:{ROUTINE}"))
+
+    def refuse_other_modes(self) -> None:
+        about: dict[str, Any] = {}
+        with self._client() as client, suppress(ResponseError):  # a managed Redis may hide this
+            about = client.info("server")
+        if fix := _OTHER_MODES.get(mode := about.get("redis_mode") or about.get("server_mode", "")):
+            raise UsageError(f"the broker {self._address} runs in {mode} mode. {fix}")
+
+    @contextmanager
+    def _client(self) -> Iterator[Any]:
         try:
             with self.app.pool.acquire(block=True) as connection:
-                connection.ensure_connection(max_retries=0)
-                client = connection.default_channel.client
-                return int(client.llen(self.queue) + client.llen(f"{self.queue}:{ROUTINE}"))
+                try:
+                    connection.ensure_connection(max_retries=0)
+                    yield connection.default_channel.client
+                except BROKER_ERRORS:
+                    connection.collect()  # the primary may be another server by now
+                    raise
         except BROKER_ERRORS as error:
             cause = str(error).rstrip(".")
             raise NodelifeError(f"cannot use the broker {self._address}: {cause}. Check NODELIFE_BROKER_URL") from error

@@ -1,8 +1,10 @@
 """Notifications, through apprise, for what needs a person."""
 
+import json
 import logging
+import subprocess
+import sys
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import structlog
 
@@ -12,9 +14,8 @@ from lifecycle.model.operation import Phase
 from lifecycle.model.text import digest, format_rfc3339, printable
 from lifecycle.store.history.search import Row
 
-if TYPE_CHECKING:
-    from apprise import Apprise
-
+_SENDER = (sys.executable, "-Pm", "workers.send_notification")
+LIMIT_SECONDS = 30
 MOST_LINES = 10
 LONGEST_REASON = 300
 # Chat services read these as markup, links and mentions.
@@ -29,25 +30,27 @@ class Notifier:
     actions: tuple[str, ...] = (Action.STUCK, Action.SKIP, Action.HALT, Action.LOST)
     batch = 1000  # a fleet that gets stuck all at once makes one message
 
-    def __init__(self, name: str, destination: "Apprise", web_url: str) -> None:
+    def __init__(self, name: str, url: str, web_url: str) -> None:
         self.name = name
-        self._destination = destination
+        self._url = url
         self._web_url = web_url.rstrip("/")
 
     def wants(self, row: Row) -> bool:
         return row.action in self.actions and (row.action != Action.HALT or row.to_state == Phase.HALTED)
 
     def deliver(self, rows: Sequence[Row]) -> Iterator[Row]:
-        from apprise import NotifyFormat, NotifyType
-
         title = _headline(rows[0]) + (f", and {len(rows) - 1} more" if len(rows) > 1 else "")
         lines = [_line(row) for row in rows[:MOST_LINES]]
         if len(rows) > MOST_LINES:
             lines.append(f"And {len(rows) - MOST_LINES} more: nodelife audit --action stuck,skip,halt,lost")
         if self._web_url:
             lines.append(f"{self._web_url}/?cluster={rows[0].cluster}")
-        body = "\n".join(lines)
-        if not self._destination.notify(body, f"nodelife: {title}", NotifyType.FAILURE, NotifyFormat.TEXT):
+        message = json.dumps([self._url, f"nodelife: {title}", "\n".join(lines)])
+        try:
+            sent = subprocess.run(_SENDER, input=message, text=True, capture_output=True, timeout=LIMIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise NodelifeError(f"the destination did not answer within {LIMIT_SECONDS} s") from None
+        if sent.returncode:
             raise NodelifeError("the destination did not accept it; `apprise -vv -b test URL` shows why")
         yield from rows
 
@@ -61,9 +64,8 @@ def notifiers(urls: str, web_url: str) -> list[Notifier]:
     logging.getLogger("apprise").disabled = True
     found = []
     for place, url in enumerate(dict.fromkeys(urls.split()), 1):
-        destination = Apprise()
-        if destination.add([url]):
-            found.append(Notifier(f"{url.partition(':')[0]}-{digest(url)}", destination, web_url))
+        if Apprise().add([url]):
+            found.append(Notifier(f"{url.partition(':')[0]}-{digest(url)}", url, web_url))
         else:
             log.error("ignoring a URL that apprise cannot read", setting="NODELIFE_NOTIFY_URLS", place=place)
     return found

@@ -1,22 +1,23 @@
 """Raw JSON calls to the API server, over the official client's configuration, auth and transport."""
 
-import os
 import threading
+import time
 from collections.abc import Iterator, Mapping
-from pathlib import Path
+from datetime import UTC, datetime
 from typing import Any, Generic, Self, TypeVar
 from urllib.parse import urlencode
 
 import msgspec
 import urllib3
-import yaml
-from kubernetes import config
-from kubernetes.client import Configuration
 from kubernetes.client.rest import RESTClientObject
 
+from lifecycle.kube import deadlines
 from lifecycle.kube.errors import ApiError, UnreachableError
-from lifecycle.model.errors import NodelifeError
+from lifecycle.kube.kubeconfig import load_configuration
+from lifecycle.kube.server_clock import ServerClock
+from lifecycle.model.decoding import decode
 from lifecycle.model.names import FIELD_MANAGER
+from lifecycle.model.reconcile_state import CLOCKS_AGREE_WITHIN
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -47,28 +48,6 @@ class Event(msgspec.Struct):
     object: msgspec.Raw
 
 
-_decode_event = msgspec.json.Decoder(Event).decode
-
-
-def load_configuration(kubeconfig: str | None, context: str | None) -> Any:
-    """Read the named file, else KUBECONFIG, else the default file, else the pod's service account."""
-    configuration = Configuration()
-    path = kubeconfig or os.environ.get("KUBECONFIG")
-    default = Path.home() / ".kube" / "config"
-    try:
-        if not path and not default.exists() and "KUBERNETES_SERVICE_HOST" in os.environ:
-            config.load_incluster_config(configuration)
-        else:
-            config.load_kube_config(path or str(default), context, configuration, persist_config=False)
-    except (config.ConfigException, OSError, yaml.YAMLError, TypeError, ValueError) as error:
-        # A YAML error quotes the file, which holds credentials.
-        cause = "it is not valid YAML" if isinstance(error, yaml.YAMLError) else str(error).rstrip(".")
-        raise NodelifeError(
-            f"cannot use the kubeconfig {path or default}: {cause}. Set KUBECONFIG, --kubeconfig or --context"
-        ) from error
-    return configuration
-
-
 class Api:
     """One cluster. Safe to share between threads. Every call has a timeout, and none is retried unseen."""
 
@@ -77,6 +56,7 @@ class Api:
         self._manager = manager
         self._source = source
         self._token_lock = threading.Lock()
+        self._clock = ServerClock()
         self._use(configuration)
 
     @classmethod
@@ -90,7 +70,16 @@ class Api:
         configuration.keep_alive = True
         configuration.connection_pool_maxsize = CONNECTIONS
         self._configuration = configuration
-        self._pool: urllib3.PoolManager = RESTClientObject(configuration).pool_manager
+        self._pool: urllib3.PoolManager = deadlines.enforced(RESTClientObject(configuration).pool_manager)
+
+    def now(self) -> datetime | None:
+        """By the server's clock, and up to a second behind it. None until it has answered."""
+        return self._clock.now()
+
+    def present(self) -> datetime:
+        """The time to write on an object: ours, which is exact, unless the server's differs."""
+        ours, theirs = datetime.now(UTC), self.now()
+        return theirs if theirs and abs(theirs - ours) >= CLOCKS_AGREE_WITHIN else ours
 
     def _renew_credentials(self) -> None:
         """The official client never refreshes after a 401. A file that now names another server is not followed."""
@@ -105,17 +94,19 @@ class Api:
             token = self._configuration.auth_settings().get("BearerToken")
         if token:
             headers["Authorization"] = token["value"]
+        asked_at = time.monotonic()
         try:
             response = self._pool.urlopen(
                 method,
                 f"{self.host}{path}?{urlencode(query)}" if query else self.host + path,
                 body=None if body is None else msgspec.json.encode(body),
                 headers=headers,
-                timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=seconds),
+                timeout=urllib3.Timeout(connect=deadlines.at_most(CONNECT_SECONDS), read=seconds),
                 preload_content=not stream,
                 redirect=False,
             )
             if response.status < 300:
+                self._clock.see(response.headers.get("Date", ""), asked_at)
                 return response
             refusal = ApiError(method, path, response.status, response.data, response.headers.get("Retry-After"))
         except urllib3.exceptions.HTTPError as error:
@@ -139,7 +130,7 @@ class Api:
         return self._open(method, path, query or {}, body, headers, READ_SECONDS, stream=False).data
 
     def get(self, path: str, kind: type[T], query: Query | None = None) -> T:
-        return msgspec.json.decode(self.call("GET", path, query=query), type=kind)
+        return decode(self.call("GET", path, query=query), kind)
 
     def find(self, path: str, kind: type[T]) -> T | None:
         try:
@@ -157,6 +148,7 @@ class Api:
             yield page
             if not page.metadata.next_page:
                 return
+            paged = {key: value for key, value in paged.items() if not key.startswith("resourceVersion")}
             paged["continue"] = page.metadata.next_page
 
     def items(self, path: str, kind: type[T], query: Query | None = None) -> list[T]:
@@ -173,12 +165,12 @@ class Api:
         return self.items(path, kind, query)
 
     def create(self, path: str, body: object, kind: type[T]) -> T:
-        return msgspec.json.decode(self.call("POST", path, query={"fieldManager": self._manager}, body=body), type=kind)
+        return decode(self.call("POST", path, query={"fieldManager": self._manager}, body=body), kind)
 
     def patch(self, path: str, body: object, kind: type[T], *, content_type: str = MERGE, force: bool = False) -> T:
         query = {"fieldManager": self._manager} | ({"force": "true"} if force else {})
         answer = self.call("PATCH", path, query=query, body=body, content_type=content_type)
-        return msgspec.json.decode(answer, type=kind)
+        return decode(answer, kind)
 
     def delete(
         self, path: str, *, uid: str | None, version: str | None = None, grace_seconds: int | None = None
@@ -220,7 +212,7 @@ class Api:
             unfinished = b""
             for chunk in response.stream(1 << 16):
                 *lines, unfinished = (unfinished + chunk).split(b"\n")
-                for event in map(_decode_event, lines):
+                for event in (decode(line, Event) for line in lines):
                     if event.type == "ERROR":
                         raise ApiError("WATCH", path, None, bytes(event.object), None)
                     yield event

@@ -28,6 +28,7 @@ class KubeCluster(Api):
     server_version = nodes.server_version
     write_node = nodes.write_node
     write_node_status = nodes.write_status
+    report_on_node = nodes.report
     annotate = nodes.annotate
     pods_on = node_workloads.pods_on
     read_node_workloads = node_workloads.read_node_workloads

@@ -10,7 +10,8 @@ class Cause(msgspec.Struct):
     message: str = ""
 
 
-class Details(msgspec.Struct):
+class Details(msgspec.Struct, rename="camel"):
+    retry_after_seconds: int | None = None
     causes: tuple[Cause, ...] = ()
 
 
@@ -40,9 +41,16 @@ class ApiError(NodelifeError):
         self.message = " ".join(status.message.split())
         self.causes = status.details.causes
         self.retry_after = int(retry_after) if retry_after and retry_after.isdigit() else None
+        if method == "WATCH":  # an error in the stream has no headers
+            self.retry_after = status.details.retry_after_seconds
         super().__init__(
             f"the API server refused {method} {path} ({self.code}): {self.message}{_FIXES.get(self.code, '')}"
         )
+
+
+def seconds_to_wait(error: Exception, least: float) -> float:
+    """Before asking again. As in client-go, a server can ask for more."""
+    return max(least, min(error.retry_after or 0, 60)) if isinstance(error, ApiError) else least
 
 
 class UnreachableError(NodelifeError):

@@ -1,5 +1,6 @@
 """Reading what runs on a node."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -15,6 +16,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 Named = TypeVar("Named", bound=Object)
 
+_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 PARALLEL_CALLS = 8
 FEW_NAMESPACES = 3  # with more, one list for the whole cluster is cheaper than one for each
 
@@ -86,6 +88,7 @@ def find_all(api: Api, collection: str, keys: Iterable[str], kind: type[Named]) 
 
     def find(key: str) -> Named | None:
         namespace, _, name = key.partition("/")
-        return api.find(paths.of(collection, name, namespace), kind)
+        # An owner reference, or a pod's claim, may name anything.
+        return api.find(paths.of(collection, name, namespace), kind) if _NAME.fullmatch(name) else None
 
     return {one.key: one for one in in_parallel(find, keys) if one}

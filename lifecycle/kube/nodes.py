@@ -1,7 +1,6 @@
 """Reading and writing Nodes."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 import msgspec
@@ -68,7 +67,7 @@ def write_node(api: Api, node: Node, desired: Node) -> Node:
 def write_status(api: Api, node: Node, desired: Node) -> Node:
     """A strategic merge changes conditions by type. A plain merge patch would replace the list, Ready included."""
     before, after = ({one.type: one for one in side.status.conditions} for side in (node, desired))
-    heartbeat = {"lastHeartbeatTime": datetime.now(UTC).replace(microsecond=0)}
+    heartbeat = {"lastHeartbeatTime": api.present().replace(microsecond=0)}
     conditions = [
         {"type": kind, "$patch": "delete"}
         if new is None
@@ -77,6 +76,12 @@ def write_status(api: Api, node: Node, desired: Node) -> Node:
     ]
     body = {"metadata": _metadata(node, desired), "status": {"conditions": conditions} if conditions else {}}
     return api.patch(paths.of(paths.NODES, node.name) + "/status", body, Node, content_type=STRATEGIC)
+
+
+def report(api: Api, name: str, uid: str, key: str, value: str | None) -> None:
+    """Set an annotation through the status, which a webhook that refuses changes to Nodes mostly leaves alone."""
+    body = {"metadata": {"uid": uid, "annotations": {key: value}}}
+    api.patch(paths.of(paths.NODES, name) + "/status", body, Object)
 
 
 def annotate(

@@ -5,8 +5,10 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from lifecycle.model.formats import Versioned
+from lifecycle.model.text import storable
 
 
 class Action(StrEnum):
@@ -70,6 +72,9 @@ class Actor(Struct, frozen=True):
     name: str = "unknown"
     kind: ActorKind = ActorKind.UNKNOWN
     reason: str = ""
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "name", storable(self.name))
 
 
 def rule(name: str, reason: str = "") -> Actor:

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from lifecycle.model import names
+from lifecycle.model.decoding import decode_annotation
 from lifecycle.model.objects import HasConditions, Metadata, Object, Part
 from lifecycle.model.operation import Phase
 from lifecycle.model.selector import Selector
@@ -63,7 +64,7 @@ class Detached(Part, frozen=True):
 
 def read_detached(pod: Pod) -> Detached | None:
     try:
-        return msgspec.json.decode(pod.annotations[names.DETACHED], type=Detached)
+        return decode_annotation(pod.annotations[names.DETACHED], Detached)
     except (KeyError, msgspec.DecodeError):
         return None
 

@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from lifecycle.model import names
+from lifecycle.model.decoding import bound_times, decode_annotation
 from lifecycle.model.objects import HasConditions, Object, Part
 from lifecycle.model.policy import FleetSpec, GroupSpec, Instant, Start, doc
 from lifecycle.model.provider import Provider
@@ -42,6 +43,9 @@ class Roll(Part, frozen=True):
     by: str = ""
     only: tuple[str, ...] = ()  # once all else is done: the nodes that were skipped
     only_since: Instant | None = None
+
+    def __post_init__(self) -> None:
+        bound_times(self, "at", "only_since")
 
 
 class Halt(Part, frozen=True):
@@ -166,12 +170,12 @@ def read_roll(value: str | None) -> Roll | None:
     if value is None:
         return None
     at: datetime | None = parse_rfc3339(value)
-    return Roll(at) if at else msgspec.json.decode(value, type=Roll)
+    return Roll(at) if at else decode_annotation(value, Roll)
 
 
 def read_halt(key: str, value: str) -> Halt:
     try:
-        return msgspec.json.decode(value, type=Halt)
+        return decode_annotation(value, Halt)
     except msgspec.DecodeError:  # a person wrote it, and it halts all the same
         return Halt(key.removeprefix(names.HALT_PREFIX), value)
 

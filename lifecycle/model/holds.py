@@ -9,18 +9,20 @@ from msgspec import Meta, Struct
 from lifecycle.model import limits, names
 from lifecycle.model.policy import Behavior, DrainPolicy, OnTimeout, Spec
 from lifecycle.model.selector import Selector, parse_selector
-from lifecycle.model.text import choice, digest, duration, normalize
+from lifecycle.model.text import LONGEST_SECONDS, choice, digest, duration, normalize
 
 HOLD_PREFIXES = (names.DRAIN_PREFIX, names.CORDON_PREFIX)
 _DURATIONS = ("timeout", "volumeDetachTimeout", "replacementTimeout", "loadBalancerDelay")
+
+Seconds = Annotated[int, Meta(ge=0, le=LONGEST_SECONDS)]
 
 
 class Batch(Spec, frozen=True):
     """A node's place among several that one command drains in turn."""
 
-    id: str
-    position: int
-    size: int
+    id: Annotated[str, Meta(max_length=200, pattern=r"^[^\x00]*$")]
+    position: Annotated[int, Meta(ge=0, lt=2**31)]
+    size: Annotated[int, Meta(ge=0, lt=2**31)]
     max_parallel: Annotated[int, Meta(ge=1)] = 1
 
 
@@ -31,9 +33,9 @@ class DrainOptions(DrainPolicy, frozen=True):
     holder: str = ""  # the whole name, where the key could not carry it
     id: str = ""  # makes a repeated request a new one
     pod_selector: Selector = Selector()
-    grace_period_seconds: Annotated[int, Meta(ge=0)] | None = None
+    grace_period_seconds: Seconds | None = None
     disable_eviction: bool = False
-    skip_wait_for_delete_timeout: Annotated[int, Meta(ge=0)] = 0
+    skip_wait_for_delete_timeout: Seconds = 0
     batch: Batch | None = None
 
 

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Mapping
-from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -11,10 +10,12 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from lifecycle.model import names
+from lifecycle.model.decoding import bound_times, decode_annotation
 from lifecycle.model.format_1 import upgraded_marks
 from lifecycle.model.formats import VERSION, UnreadableError
 from lifecycle.model.objects import Node, Object, Part
 from lifecycle.model.operation import Before, Kind, Plan, RequestedAction
+from lifecycle.model.policy import Instant
 from lifecycle.model.text import UUID_PATTERN
 
 Uuid = Annotated[str, Meta(pattern=UUID_PATTERN)]
@@ -39,11 +40,14 @@ class OperationMark(Part, frozen=True):
     rollout: Uuid | None = None
     reason: str = ""
     attempt: int = 0
-    surged_at: datetime | None = None
+    surged_at: Instant | None = None
     # These two are the commit point, set just before the provider is called.
-    committed_at: datetime | None = msgspec.field(default=None, name="actedAt")
+    committed_at: Instant | None = msgspec.field(default=None, name="actedAt")
     boot_id: str = ""
     before: Before | None = None
+
+    def __post_init__(self) -> None:
+        bound_times(self, "surged_at", "committed_at")
 
 
 class Marks(Part, frozen=True, tag_field="version", tag=VERSION):
@@ -89,7 +93,7 @@ NO_MARKS = Marks()
 @functools.lru_cache(maxsize=512)
 def _decoded(text: str) -> Marks | None:
     """None for format 1."""
-    stored = msgspec.json.decode(text, type=dict)
+    stored = decode_annotation(text, dict)
     return _converted(stored) if "version" in stored else None
 
 
@@ -130,7 +134,7 @@ def with_marks(node: Node, marks: Marks) -> Node:
 def read_progress(node: Object) -> dict[str, Progress]:
     """It is only a report, which the next pass writes anew."""
     try:
-        return msgspec.json.decode(node.annotations.get(names.PROGRESS, "{}"), type=dict[str, Progress])
+        return decode_annotation(node.annotations.get(names.PROGRESS, "{}"), dict[str, Progress])
     except msgspec.DecodeError:
         return {}
 

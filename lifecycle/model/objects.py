@@ -1,15 +1,14 @@
 """The parts of Kubernetes objects that we read. They decode straight from the API's JSON, skipping the rest."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
 from lifecycle.model import names
-
-LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
+from lifecycle.model.decoding import LONG_AGO, bound_times, decode
 
 
 class Part(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
@@ -53,9 +52,9 @@ class Metadata(Part, frozen=True):
         """The field managers that own a field, named by its path in managedFields."""
         managers = []
         for entry in self.managed_fields:
-            fields: Any = msgspec.json.decode(entry.fields_v1)
+            fields: Any = decode(entry.fields_v1, object)
             for part in path:
-                fields = fields.get(part) if fields else None
+                fields = fields.get(part) if isinstance(fields, dict) else None
             if fields is not None:
                 managers.append(entry.manager)
         return managers
@@ -106,6 +105,9 @@ class Condition(Part, frozen=True):
     last_transition_time: datetime | None = None
     last_heartbeat_time: datetime | None = None
     observed_generation: int | None = None
+
+    def __post_init__(self) -> None:
+        bound_times(self, "last_transition_time")
 
     @property
     def is_true(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, field
 
 from lifecycle.model import limits
+from lifecycle.model.decoding import bound_times
 from lifecycle.model.selector import Selector
 from lifecycle.model.text import DURATION_PATTERN, duration
 
@@ -94,6 +95,9 @@ class UpToDate(Spec, frozen=True):
     max_age: Annotated[Duration | None, doc("How long ago a member may have been created or updated.")] = None
     rollout_after: Annotated[Instant | None, doc("Once this has passed, older members are out of date.")] = None
 
+    def __post_init__(self) -> None:
+        bound_times(self, "rollout_after")
+
 
 class Window(Spec, frozen=True):
     start: Annotated[ClockTime, doc("When it opens, as HH:MM.")]
@@ -105,6 +109,9 @@ class Window(Spec, frozen=True):
 class Freeze(Spec, frozen=True):
     start: Annotated[Instant, doc("When the freeze begins.")] = field(name="from")
     until: Annotated[Instant, doc("When it ends.")]
+
+    def __post_init__(self) -> None:
+        bound_times(self, "start", "until")
 
 
 class Rollout(Spec, frozen=True):

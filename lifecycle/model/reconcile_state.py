@@ -1,13 +1,16 @@
 """All that a pass needs from the database before it decides."""
 
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lifecycle.model import work
 from lifecycle.model.groups import Fleet, Group
 from lifecycle.model.operation import NodeRecord, Operation
+
+CLOCKS_AGREE_WITHIN = timedelta(seconds=2)  # the API server tells its time only in whole seconds
 
 
 class ReconcileState(Struct, frozen=True):
@@ -22,6 +25,16 @@ class ReconcileState(Struct, frozen=True):
     record: NodeRecord | None
     auto_preserve: bool | None
     operation: Operation | None
+    skew: timedelta = timedelta()  # how far these times have been moved from the database's clock
+
+    def by_the_clock_of(self, server_now: datetime, age: timedelta) -> "ReconcileState":
+        """Rules compare the present with what the API server has stamped, so they go by its clock if ours differs.
+
+        This was read at most `age` ago.
+        """
+        if -CLOCKS_AGREE_WITHIN < (skew := server_now - self.now) < CLOCKS_AGREE_WITHIN + age:
+            return self
+        return replace(self, now=server_now, seeing_since=self.seeing_since and self.seeing_since + skew, skew=skew)
 
     def position(self, stream: str) -> str:
         """Reading at least this far means seeing the event that woke us, whichever API server answers."""

@@ -3,6 +3,7 @@
 import msgspec
 
 from lifecycle.model import names
+from lifecycle.model.decoding import decode_annotation
 from lifecycle.model.objects import Node
 from lifecycle.model.policy import Spec
 from lifecycle.model.text import normalize
@@ -26,7 +27,7 @@ def read_termination(node: Node) -> Termination | None:
     """None if there is no request, or none that can be read."""
     value = node.annotations.get(names.TERMINATE, "").strip()
     try:
-        asked = msgspec.json.decode(value, type=Termination) if value.startswith("{") else Termination(value)
+        asked = decode_annotation(value, Termination) if value.startswith("{") else Termination(value)
     except msgspec.DecodeError:
         return None
     return Termination(reason, asked.delete_local_volumes) if (reason := termination_reason(asked.reason)) else None

@@ -8,6 +8,8 @@ from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import TypeVar
 
+from lifecycle.model.decoding import bounded
+
 E = TypeVar("E", bound=StrEnum)
 
 _NUMBER = r"[0-9]{1,6}(\.[0-9]+)? *"
@@ -15,7 +17,8 @@ _NUMBER = r"[0-9]{1,6}(\.[0-9]+)? *"
 DURATION_PATTERN = rf"^ *(0|{_NUMBER}([mM][sS]|[sSmhHdDwW])|({_NUMBER}([mM][sS]|[sSmMhHdDwW]) *){{2,}}) *$"
 UUID_PATTERN = r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\Z"
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_LONGEST = timedelta(days=36500)
+LONGEST_NAME = 400  # of at most 4 bytes each, and an index takes 2,700
+LONGEST_SECONDS = 36500 * 86400
 _ANNOTATION_NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?")
 
 
@@ -26,7 +29,7 @@ def duration(text: str) -> timedelta:
         raise ValueError(f"{text!r} is not a duration; write it with a unit, as in 90s, 5m, 1h30m or 30d")
     parts = re.findall(r"([0-9.]+) *([a-z]+)", text.lower())
     seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts)
-    return timedelta(seconds=min(seconds, _LONGEST.total_seconds()))
+    return timedelta(seconds=min(seconds, LONGEST_SECONDS))
 
 
 def parse_rfc3339(text: str | None) -> datetime | None:
@@ -35,7 +38,7 @@ def parse_rfc3339(text: str | None) -> datetime | None:
         parsed = datetime.fromisoformat((text or "").strip().upper())
     except ValueError:
         return None
-    return parsed if parsed.tzinfo else None
+    return bounded(parsed) if parsed.tzinfo else None
 
 
 def format_rfc3339(at: datetime) -> str:
@@ -53,6 +56,13 @@ def choice(kind: type[E], text: str) -> E | None:
 
 def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:10]
+
+
+def storable(name: str) -> str:
+    """A name that someone else has chosen, as Postgres can index it. Different ones stay different."""
+    if len(name) <= LONGEST_NAME and "\0" not in name:
+        return name
+    return name[: LONGEST_NAME - 12].replace("\0", "\ufffd") + f"~{digest(name)}"
 
 
 def slug(name: str) -> str:

@@ -16,6 +16,7 @@ DETACHED_PODS = "DetachedPods"  # those on the node of this name
 PROBE = "Probe"  # a pass that does nothing, to show that workers consume
 
 RECHECK = timedelta(seconds=30)  # so that a missed event costs time, and never progress
+FAILURES_TO_REPORT = 3  # in a row
 MOST_URGENT = 50  # more keys than this at once are left to the sweeper, so that they do not delay a person's request
 
 
@@ -52,6 +53,7 @@ class WorkLease(NamedTuple):
     is_urgent: bool
     topics: frozenset[str]
     queued_seconds: float
+    failures: int = 0  # of the passes before this one, in a row
 
     def where(self) -> dict[str, str]:
         return {**self.key._asdict(), "lease": self.lease}

@@ -6,11 +6,14 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import force_setattr
 
 from lifecycle.model import names
 from lifecycle.model.affinity import NodeSelector, names_of
+from lifecycle.model.decoding import bound_times
 from lifecycle.model.objects import HasConditions, Node, Object, Part, Taint
 from lifecycle.model.selector import Selector
+from lifecycle.model.text import LONGEST_SECONDS, storable
 
 SYSTEM_CRITICAL_PRIORITY = 2_000_000_000
 _CORDON = Taint(names.UNSCHEDULABLE_TAINT, "NoSchedule")
@@ -79,6 +82,10 @@ class PodSpec(Part, frozen=True):
     node_selector: Mapping[str, str] = {}
     affinity: Affinity = Affinity()
 
+    def __post_init__(self) -> None:
+        if self.termination_grace_period_seconds > LONGEST_SECONDS:
+            force_setattr(self, "termination_grace_period_seconds", LONGEST_SECONDS)
+
     def tolerates(self, taint: Taint) -> bool:
         return any(toleration.tolerates(taint) for toleration in self.tolerations)
 
@@ -119,6 +126,9 @@ class PodStatus(HasConditions, frozen=True):
     # Decoded only for the few pods that we ask about.
     container_statuses: Raw = Raw(b"[]")
     init_container_statuses: Raw = Raw(b"[]")
+
+    def __post_init__(self) -> None:
+        bound_times(self, "start_time")
 
     @property
     def containers(self) -> list[ContainerStatus]:
@@ -194,8 +204,8 @@ def workload_name(kind: str, namespace: str, name: str, pod_labels: Mapping[str,
     """For the pods of this controller. A Deployment names each ReplicaSet after itself and the hash."""
     suffix = f"-{pod_labels.get(names.POD_TEMPLATE_HASH)}"
     if kind == "ReplicaSet" and name.endswith(suffix):
-        return f"Deployment {namespace}/{name.removesuffix(suffix)}"
-    return f"{kind} {namespace}/{name}"
+        kind, name = "Deployment", name.removesuffix(suffix)
+    return storable(f"{kind} {namespace}/{name}")
 
 
 class BudgetSpec(Part, frozen=True):

@@ -9,6 +9,7 @@ from functools import lru_cache
 from importlib.util import find_spec
 from typing import Annotated, Any, NamedTuple
 
+from lifecycle.kube import deadlines
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.policy import Spec, Updates, doc
 from lifecycle.model.provider import Answer, Capabilities, Intent, Outcome, ProviderAction, ProviderRequest, Target
@@ -49,7 +50,14 @@ def client(service: str, region: str) -> Any:
 
     limits = Config(connect_timeout=3, read_timeout=5, retries={"total_max_attempts": 1})
     with _creating_client:
-        return boto3.client(service, region_name=region, config=limits)
+        made = boto3.client(service, region_name=region, config=limits)
+    made.meta.events.register("before-call", _refuse_if_overdue)
+    return made
+
+
+def _refuse_if_overdue(**_: object) -> None:
+    """botocore has its own connections, so a call that has begun ends only at its timeouts."""
+    deadlines.at_most(0)
 
 
 def _code(error: Any) -> str:

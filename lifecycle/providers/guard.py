@@ -1,13 +1,13 @@
 """Gives every driver a time limit, and turns what it raises into an answer."""
 
-import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import msgspec
 
+from lifecycle.kube import deadlines
+from lifecycle.kube.deadlines import OverdueError
 from lifecycle.kube.errors import ApiError, UnreachableError
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.provider import Answer, Intent, MachineState, Outcome, ProviderRequest, Target
@@ -23,10 +23,6 @@ _REFUSALS = (400, 403, 422)
 
 class RefusedError(NodelifeError):
     """Asking again would not help. Any other NodelifeError from a driver means that it might."""
-
-
-class OverdueError(NodelifeError):
-    pass
 
 
 class UnaskedError(Exception):
@@ -96,22 +92,12 @@ class Guarded:
         return f"{self._name}: {printable(' '.join(str(error).split()))}"[:500]
 
     def _in_time(self, work: Callable[[], T]) -> T:
-        """Socket timeouts cover neither name lookups, nor an answer that trickles in, nor several calls in a row.
-
-        Work that is left behind ends at its own timeouts, and does nothing that a repeat would not.
-        """
-        result: Future[T] = Future()
-
-        def run() -> None:
+        with deadlines.within(LIMIT_SECONDS):
             try:
-                result.set_result(work())
-            except BaseException as error:
-                result.set_exception(error)
-
-        threading.Thread(target=run, name=f"provider-{self._name}", daemon=True).start()
-        try:
-            return result.result(LIMIT_SECONDS)
-        except TimeoutError:
-            raise OverdueError(f"no answer within {LIMIT_SECONDS} s") from None
-        except msgspec.DecodeError as error:
-            raise NodelifeError(f"cannot read the answer: {error}") from error
+                return work()
+            except msgspec.DecodeError as error:
+                raise NodelifeError(f"cannot read the answer: {error}") from error
+            except NodelifeError:
+                if deadlines.has_passed():
+                    raise OverdueError(f"no answer within {LIMIT_SECONDS} s") from None
+                raise

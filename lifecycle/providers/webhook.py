@@ -12,13 +12,14 @@ from msgspec.structs import replace
 from urllib3.exceptions import HTTPError, LocationParseError, NewConnectionError, SSLError
 from urllib3.util import Url
 
+from lifecycle.kube import deadlines
 from lifecycle.model.policy import SecretRef, Spec, Updates, doc
 from lifecycle.model.provider import Answer, Capabilities, Intent, Outcome, ProviderRequest
 from lifecycle.providers.credentials import read_secret
 from lifecycle.providers.driver import Driver
 from lifecycle.providers.guard import RefusedError
 
-TIMEOUT = urllib3.Timeout(connect=3, total=9)
+CONNECT_SECONDS, TOTAL_SECONDS = 3, 9
 
 
 def body_of(request: ProviderRequest) -> bytes:
@@ -96,8 +97,9 @@ class Webhook(Driver[WebhookSpec]):
             headers |= signatures(secret, body, int(time.time()))
         if url.auth:
             headers |= urllib3.make_headers(basic_auth=unquote(url.auth), basic_auth_encoding="utf-8")
+        timeout = urllib3.Timeout(connect=CONNECT_SECONDS, total=deadlines.at_most(TOTAL_SECONDS))
         try:
-            with urllib3.PoolManager(retries=False, timeout=TIMEOUT) as pool:
+            with deadlines.enforced(urllib3.PoolManager(retries=False, timeout=timeout)) as pool:
                 address = url._replace(auth=None).url
                 response = pool.urlopen("POST", address, False, body=body, headers=headers, preload_content=False)
                 response.close()

@@ -23,7 +23,7 @@ def observe_group(
     fleet: Fleet,
     memory: GroupMemory,
 ) -> GroupSnapshot:
-    members, node_counts = tx.group_nodes(group, memory.revision)
+    members, node_counts = tx.group_nodes(group, memory.revision, ctx.stored.skew)
     own, others = split_members(members, group, groups)
     fleet_size = 0 if fleet.spec.max_unavailable is None else tx.fleet_size()
     is_fresh = ctx.stored.seeing_since is not None

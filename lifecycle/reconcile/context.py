@@ -7,7 +7,9 @@ from datetime import datetime, timedelta
 from lifecycle.kube.errors import ApiError
 from lifecycle.model.audit import PendingWrite, StoredWrite
 from lifecycle.model.objects import Node
+from lifecycle.model.provider import Provider
 from lifecycle.model.reconcile_state import ReconcileState
+from lifecycle.model.text import digest
 from lifecycle.model.work import Wakes, WorkLease, owner_of
 from lifecycle.reconcile.ports import Ports, Records
 
@@ -17,11 +19,17 @@ class ReconcileContext:
         self.claim, self.stored, self.key = claim, stored, claim.key
         self.cluster, self.state, self.clock = ports.cluster, ports.state, ports.clock
         self.provider_for = ports.provider_for
+        self._share_of = ports.share_of
         self.owner = owner_of(claim.key)
         self._began = self.clock.monotonic()
 
     def now(self) -> datetime:
         return self.stored.now + timedelta(seconds=self.clock.monotonic() - self._began)
+
+    def calling(self, service: Provider | str) -> AbstractContextManager[None]:
+        """Around a call that may hang, and around its pending write."""
+        name = service if isinstance(service, str) else f"{service.name} {digest(repr(service.spec))}"
+        return self._share_of(name, self.key)
 
     def read_node(self, name: str, uid: str) -> Node | None:
         """None if it is gone. A new node with its name is a stranger."""

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from lifecycle.kube import paths
 from lifecycle.kube.errors import ApiError
 from lifecycle.model import names, work
+from lifecycle.model.errors import DeferredError
 from lifecycle.model.groups import Group
 from lifecycle.model.marks import as_annotation
 from lifecycle.model.operation import Operation
@@ -77,7 +78,11 @@ def _with_provider_checked(ctx: ReconcileContext, group: Group | None, memory: G
     is_due = checked_at is None or (memory.provider_problem and checked_at + PROVIDER_RECHECK <= ctx.now())
     if group is None or group.problem or group.provider is None or not is_due:
         return memory
-    problem = ctx.provider_for(group.provider).check(None)
+    try:
+        with ctx.calling(group.provider):
+            problem = ctx.provider_for(group.provider).check(None)
+    except DeferredError:  # the status is due all the same, and each operation checks again before its cordon
+        return memory
     return replace(memory, provider_problem=problem, provider_checked_at=ctx.now())
 
 

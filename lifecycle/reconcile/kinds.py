@@ -1,9 +1,14 @@
 """One pass over one due object, whatever its kind."""
 
 from collections.abc import Callable
+from datetime import timedelta
+
+from msgspec.structs import replace
 
 from lifecycle.model import hypervisor, work
+from lifecycle.model.errors import DeferredError
 from lifecycle.model.work import WorkLease
+from lifecycle.reconcile import failing
 from lifecycle.reconcile.confirm_writes import confirm_writes
 from lifecycle.reconcile.context import ReconcileContext
 from lifecycle.reconcile.fleet import reconcile_fleet
@@ -12,6 +17,8 @@ from lifecycle.reconcile.hypervisor import reconcile_hypervisor
 from lifecycle.reconcile.node import reconcile_node
 from lifecycle.reconcile.ports import Ports
 from lifecycle.reconcile.withdrawing import reconcile_detached_pods
+
+LONGEST_DEFERRAL = timedelta(seconds=8)
 
 RECONCILERS: dict[str, Callable[[ReconcileContext], work.Requeue]] = {
     work.NODE: reconcile_node,
@@ -26,10 +33,20 @@ def reconcile(ports: Ports, claim: WorkLease) -> work.Requeue:
     if claim.key.kind == work.PROBE:
         return work.Requeue()
     with ports.state.statements() as tx:
-        stored = tx.read_reconcile_state(claim.key)
+        asked_at, stored = ports.clock.monotonic(), tx.read_reconcile_state(claim.key)
+    if (server_now := ports.cluster.now()) is not None:
+        stored = stored.by_the_clock_of(server_now, timedelta(seconds=ports.clock.monotonic() - asked_at))
     if not ports.database_id or stored.acting_database != ports.database_id or not stored.knows_policies:
         return work.Requeue(topics=frozenset({work.PERMISSION}))
     ctx = ReconcileContext(ports, claim, stored)
-    if stored.has_pending_writes:
-        confirm_writes(ctx)
-    return RECONCILERS[claim.key.kind](ctx)
+    try:
+        if stored.has_pending_writes:
+            confirm_writes(ctx)
+        after = RECONCILERS[claim.key.kind](ctx)
+    except DeferredError:  # it is woken when its turn comes, unless this worker dies first
+        after = work.Requeue(ctx.now() + LONGEST_DEFERRAL * (1 + ctx.clock.jitter()) / 2)
+    except Exception as error:
+        if claim.key.kind == work.NODE:
+            failing.report(ctx, error)
+        raise
+    return replace(after, at=after.at - stored.skew) if after.at else after

@@ -1,5 +1,7 @@
 """A node's pass: decide, take the one effect that was asked for, and decide again, until there is none."""
 
+from contextlib import nullcontext
+
 from msgspec.structs import replace
 
 from lifecycle.model import work
@@ -17,9 +19,11 @@ from lifecycle.model.effects import (
     Withdraw,
     WriteNode,
 )
+from lifecycle.model.errors import DeferredError, NodelifeError
+from lifecycle.model.provider import Provider
 from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.workloads import Leftovers
-from lifecycle.reconcile import evacuation, evicting, machine, reads, withdrawing, writes
+from lifecycle.reconcile import evacuation, evicting, failing, machine, reads, withdrawing, writes
 from lifecycle.reconcile.context import ReconcileContext
 from lifecycle.reconcile.journal import Journal
 from lifecycle.rules.node.decide import decide
@@ -49,12 +53,37 @@ def reconcile_node(ctx: ReconcileContext) -> work.Requeue:
         journal.note(decision.operation, decision.rows, decision.record)
         if decision.effect is None:
             journal.save()
+            failing.clear(ctx, snapshot.node)
             return decision.requeue
-        snapshot = _take(ctx, journal, snapshot, decision.effect)
+        try:
+            with ctx.calling(service) if (service := _service_behind(snapshot, decision.effect)) else nullcontext():
+                snapshot = _take(ctx, journal, snapshot, decision.effect)
+        except DeferredError:
+            journal.save()
+            raise
     journal.save()
-    raise RuntimeError(
+    raise NodelifeError(
         f"the node did not settle in {MOST_EFFECTS} reads and writes; is another controller undoing our changes?"
     )
+
+
+def _service_behind(snapshot: NodeSnapshot, effect: Effect) -> Provider | str | None:
+    """What may keep this effect waiting, other than the API server itself."""
+    match effect:
+        case CallProvider():
+            return effect.provider
+        case CheckProvider():
+            return snapshot.group.provider if snapshot.group else None
+        case ReadMachine():
+            return effect.neighbour
+        case ShieldMachine():
+            return effect.known.neighbour
+        case Evict():  # admission webhooks are mostly chosen by namespace
+            pods = [*(one.pod for one in effect.removals), *(one.pod for one in effect.detachments)]
+            return "admission " + " ".join(sorted({pod.metadata.namespace for pod in pods}))
+        case RemoveNode() | Withdraw():
+            return "admission"
+    return None
 
 
 def _take(ctx: ReconcileContext, journal: Journal, snapshot: NodeSnapshot, effect: Effect) -> NodeSnapshot:

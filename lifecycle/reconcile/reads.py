@@ -153,7 +153,7 @@ def _replacement_candidates(
         if operation.replacement_uid:
             found = list(tx.views_by_uid([operation.replacement_uid]).values())
         else:
-            joined = tx.replacement_candidates(group.spec.selector.match_labels, since)
+            joined = tx.replacement_candidates(group.spec.selector.match_labels, since, ctx.stored.skew)
             found = [one for one in joined if one.is_ready and one.uid != snapshot.uid and group.selects(one.labels)]
     found.sort(key=lambda one: (one.created_at, one.name))
     nodes = (ctx.read_node(one.name, one.uid) for one in found[:MOST_CANDIDATES])

@@ -1,5 +1,6 @@
 """The nodes as a group's pass sees them when it hands out slots."""
 
+from datetime import timedelta
 from typing import Any
 
 import msgspec
@@ -36,7 +37,7 @@ _GROUP_NODES = f"""
                        = CAST(:plain AS jsonb)
                    AND coalesce(m.state->>'health' = '{Health.RUNNING}', true)
                    AND coalesce(m.state->>'want' = '{RequestedAction.UPDATE}', true)
-                   AND coalesce(CAST(m.state->>'next_cause_at' AS timestamptz) > clock_timestamp(), true),
+                   AND coalesce(CAST(m.state->>'next_cause_at' AS timestamptz) > clock_timestamp() + :skew, true),
                    false) AS is_plain
         FROM (SELECT * FROM nodes WHERE cluster = :cluster) AS n
         FULL JOIN (SELECT id, node_uid, node_name, {OPERATION} AS operation FROM operations
@@ -66,12 +67,15 @@ def lock_slots(tx: Tx) -> None:
     tx.run("SELECT pg_advisory_xact_lock(:kind, hashtext(:cluster))", kind=_SLOTS_LOCK)
 
 
-def group_nodes(tx: Tx, group: Group | None, revision: str = "") -> tuple[list[GroupNode], list[NodeCount]]:
+def group_nodes(
+    tx: Tx, group: Group | None, revision: str = "", skew: timedelta = timedelta()
+) -> tuple[list[GroupNode], list[NodeCount]]:
     """In one statement, and so as of one instant: the group's nodes, and all others that a budget may count."""
     members, node_counts = tx.run(
         _GROUP_NODES,
         labels=to_json(group.spec.selector.match_labels) if group else None,
         plain=to_json(NodeRecord((group.name,), revision)) if group else None,
+        skew=skew,
         by_zone=group is not None and group.spec.rollout.one_zone_at_a_time,
     ).one()
     return list(map(_group_node, members or ())), _decode_counts(node_counts or "[]")

@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import Engine, text
 
-from lifecycle.store.database import DatabaseError, explained
+from lifecycle.model.errors import DatabaseError
+from lifecycle.store.connections import explained
 
 if TYPE_CHECKING:
     from alembic.config import Config
 
+OLDEST_POSTGRES = 13
 _MIGRATION_LOCK = 0x6E6F6465
 
 
@@ -52,6 +54,8 @@ def check_schema(engine: Engine) -> None:
 
 def _stored_revision(engine: Engine) -> str | None:
     with explained(engine), engine.connect() as connection:
+        if (version := int((connection.dialect.server_version_info or (0,))[0])) < OLDEST_POSTGRES:
+            raise DatabaseError(f"Postgres {version} is too old. nodelife needs {OLDEST_POSTGRES} or newer")
         if connection.scalar(text("SELECT to_regclass('alembic_version')")) is None:
             return None
         return connection.scalar(text("SELECT version_num FROM alembic_version"))  # type: ignore[no-any-return]

@@ -7,12 +7,13 @@ from uuid import UUID
 from sqlalchemy.exc import IntegrityError
 
 from lifecycle.model import names
+from lifecycle.model.errors import OutdatedError
 from lifecycle.model.formats import UnreadableError
 from lifecycle.model.neighbours import Activity
 from lifecycle.model.operation import Kind, NodeRecord, Operation, Phase
 from lifecycle.model.snapshot import GroupMemory, PastUpdate, RolloutRecord
 from lifecycle.model.work import NODE, Key
-from lifecycle.store.database import OutdatedError, Tx, to_json
+from lifecycle.store.database import Tx, to_json
 from lifecycle.store.formats import opened
 
 _CHANGING = (

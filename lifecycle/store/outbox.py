@@ -29,10 +29,11 @@ def due_channels(tx: Tx) -> set[str]:
 def claim(store: Store, channel: str, most: int) -> list[Row]:
     """Oldest first."""
     sql = f"""
-        UPDATE announcements SET due_at = now() + {CLAIM}
-        WHERE cluster = :cluster AND channel = :channel AND transition_id IN (
+        WITH chosen AS MATERIALIZED ( -- as a subquery it could run again for each row, and pass its limit
             SELECT transition_id FROM announcements WHERE cluster = :cluster AND channel = :channel AND due_at <= now()
             ORDER BY transition_id LIMIT :most FOR UPDATE SKIP LOCKED)
+        UPDATE announcements SET due_at = now() + {CLAIM}
+        WHERE cluster = :cluster AND channel = :channel AND transition_id IN (SELECT transition_id FROM chosen)
         RETURNING transition_id
     """
     if not (ids := fetch(store, int, sql, channel=channel, most=most)):

@@ -7,7 +7,8 @@ import psycopg
 from psycopg import sql
 from sqlalchemy import Engine
 
-from lifecycle.store.database import DatabaseError, explained
+from lifecycle.model.errors import DatabaseError
+from lifecycle.store.connections import explained
 from lifecycle.store.schema import metadata
 
 _NOT_FOR_THE_SERVICE_TO_CHANGE = ("transitions", "identity")

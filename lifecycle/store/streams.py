@@ -3,7 +3,8 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from lifecycle.store.database import OutdatedError, Tx
+from lifecycle.model.errors import OutdatedError
+from lifecycle.store.database import Tx
 
 LEASE = "interval '6 seconds'"
 IS_SEEING = f"seen_at > now() - {LEASE}"
@@ -32,23 +33,27 @@ def acquire(tx: Tx, name: str, holder: str) -> Stream | None:
     return Stream(*row) if row else None
 
 
-def advance(tx: Tx, name: str, holder: str, position: str, *, is_current: bool = True) -> None:
-    """Store the position and renew the lease. It must come first in its transaction, which it fences."""
+def advance(tx: Tx, name: str, holder: str, position: str, *, since: str | None, is_current: bool = True) -> None:
+    """Store the position and renew the lease. It must come first in its transaction, which it fences.
+
+    `since` is the position that we stored last. A standby that has taken over may not have that commit.
+    """
     row = tx.run(
         f"""
         UPDATE streams SET position = :position, lease_until = now() + {LEASE},
             seeing_since = CASE WHEN NOT :is_current THEN seeing_since
                                 WHEN {IS_SEEING} THEN coalesce(seeing_since, now()) ELSE now() END,
             seen_at = CASE WHEN :is_current THEN now() ELSE seen_at END
-        WHERE {_THIS} AND holder = :holder RETURNING 1
+        WHERE {_THIS} AND holder = :holder AND position IS NOT DISTINCT FROM :since RETURNING 1
         """,
         name=name,
         holder=holder,
         position=position,
+        since=since,
         is_current=is_current,
     ).first()
     if row is None:
-        raise OutdatedError(f"another watcher has taken over {name}")
+        raise OutdatedError(f"another watcher has taken over {name}, or the database has gone back")
 
 
 def pause(tx: Tx, name: str) -> None:

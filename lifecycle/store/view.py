@@ -1,11 +1,12 @@
 """The watcher's record of the nodes."""
 
 from collections.abc import Iterable, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import msgspec
 
 from lifecycle.model import names
+from lifecycle.model.reconcile_state import CLOCKS_AGREE_WITHIN
 from lifecycle.model.view import NodeView
 from lifecycle.store.database import Tx, to_json
 
@@ -31,13 +32,18 @@ def in_batches(tx: Tx, batch_ids: Iterable[str]) -> list[NodeView]:
     return _views(tx, "batches ?| CAST(:ids AS text[])", ids=list(batch_ids))
 
 
-def replacement_candidates(tx: Tx, match_labels: Mapping[str, str], since: datetime) -> list[NodeView]:
-    """Nodes that joined after this instant and are nobody's replacement yet. Creation times have whole seconds."""
-    condition = """labels @> CAST(:labels AS jsonb) AND first_seen_at >= :since
-                   AND created_at >= date_trunc('second', CAST(:since AS timestamptz))
+def replacement_candidates(tx: Tx, match_labels: Mapping[str, str], since: datetime, skew: timedelta) -> list[NodeView]:
+    """Nodes that joined after this instant and are nobody's replacement yet.
+
+    The database's clock says when we first saw each, and the API server's when it was created, in whole seconds.
+    """
+    condition = """labels @> CAST(:labels AS jsonb) AND first_seen_at >= :seen_since
+                   AND created_at >= :created_since
                    AND NOT EXISTS (SELECT FROM operations WHERE replacement_uid = nodes.uid)
                    AND NOT EXISTS (SELECT FROM members WHERE cluster = :cluster AND state->>'stand_in' = nodes.uid)"""
-    return _views(tx, condition, labels=to_json(match_labels), since=since)
+    created_since = since.replace(microsecond=0) - CLOCKS_AGREE_WITHIN
+    seen_since = since - skew - (CLOCKS_AGREE_WITHIN if skew else timedelta())
+    return _views(tx, condition, labels=to_json(match_labels), seen_since=seen_since, created_since=created_since)
 
 
 def control_plane_roles(tx: Tx) -> dict[str, bool]:

@@ -6,8 +6,9 @@ from datetime import timedelta
 from typing import Any
 from uuid import uuid4
 
+from lifecycle.model.errors import OutdatedError
 from lifecycle.model.work import MOST_URGENT, RECHECK, Due, Key, Requeue, Wakes, WorkLease
-from lifecycle.store.database import OutdatedError, Store, Tx
+from lifecycle.store.database import Store, Tx
 
 LEASE = "interval '8 seconds'"
 REPUBLISH_AFTER = "interval '3 seconds'"
@@ -94,11 +95,12 @@ def sweep(tx: Tx, most: int) -> list[Due]:
     """Whatever is due and has no live message: timers, retries, routine work, and what a crash or a flush lost."""
     rows = tx.run(
         f"""
-        UPDATE work SET published_at = now() WHERE (cluster, kind, name, uid) IN (
+        WITH chosen AS MATERIALIZED ( -- as a subquery it could run again for each row, and pass its limit
             SELECT cluster, kind, name, uid FROM work
             WHERE cluster = :cluster AND due_at <= now() AND {_IS_FREE}
               AND (published_at IS NULL OR published_at < now() - {REPUBLISH_AFTER})
             ORDER BY is_urgent DESC, due_at LIMIT :most FOR NO KEY UPDATE SKIP LOCKED)
+        UPDATE work SET published_at = now() WHERE (cluster, kind, name, uid) IN (SELECT * FROM chosen)
         RETURNING kind, name, uid, is_urgent
         """,
         most=most,
@@ -114,18 +116,22 @@ def claim(tx: Tx, key: Key) -> WorkLease | None:
         WITH before AS (SELECT due_at FROM work WHERE {_THIS} AND due_at <= now() AND {_IS_FREE} FOR UPDATE)
         UPDATE work SET lease = :lease, lease_until = now() + {LEASE}, due_at = now() + {LEASE}, published_at = NULL
         FROM before WHERE {_THIS}
-        RETURNING is_urgent, topics, extract(epoch FROM now() - before.due_at), {_NO_FSYNC}
+        RETURNING is_urgent, topics, extract(epoch FROM now() - before.due_at), attempts, {_NO_FSYNC}
         """,
         **key._asdict(),
         lease=lease,
     ).first()
-    return WorkLease(key, lease, row[0], frozenset(row[1]), float(row[2])) if row else None
+    return WorkLease(key, lease, row[0], frozenset(row[1]), float(row[2]), row[3]) if row else None
 
 
 def fence(tx: Tx, held: WorkLease) -> None:
     """Keep the lease from being taken until this transaction ends. The weak lock still lets others wake the key."""
     if not tx.run(f"SELECT 1 FROM work WHERE {_THIS} AND lease = :lease FOR KEY SHARE", **held.where()).first():
         raise OutdatedError("another worker has taken over this pass")
+
+
+def prove_writable(tx: Tx) -> None:
+    tx.run("UPDATE work SET lease = NULL WHERE false")
 
 
 def renew(tx: Tx, held: WorkLease) -> None:

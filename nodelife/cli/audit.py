@@ -8,9 +8,10 @@ from typing import Annotated
 
 import typer
 
+from lifecycle.model.errors import DatabaseError
 from lifecycle.model.text import count, format_rfc3339
 from lifecycle.model.work import NODE
-from lifecycle.store.database import DatabaseError, Store
+from lifecycle.store.database import Store
 from lifecycle.store.history import follow as following
 from lifecycle.store.history import search
 from lifecycle.store.history.search import Row, Where

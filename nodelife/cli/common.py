@@ -46,7 +46,7 @@ def cluster(kubeconfig: str | None, context: str | None) -> "Api":
 
 
 def database(*, check: bool = True) -> "Engine":
-    from lifecycle.store.database import connect
+    from lifecycle.store.connections import connect
     from lifecycle.store.migrate import check_schema
 
     if not (url := settings().database_url):

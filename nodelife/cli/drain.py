@@ -31,7 +31,7 @@ from nodelife.cli.drain_flags import (
     Surge,
     policy_fields,
 )
-from nodelife.cli.following import GIVE_UP_SECONDS, NO_SERVICE, Feed, Patience
+from nodelife.cli.following import GIVE_UP_SECONDS, NO_SERVICE, Failures, Feed, Patience
 from nodelife.cli.holds import REQUEST_STANDS, place, request_value
 from nodelife.cli.shields import warn_if_unshielded
 from nodelife.cli.targets import (
@@ -142,6 +142,7 @@ def _follow(api: Api, asked: Sequence[Node], key: str, limit: float, screen: Lin
     results: dict[str, Result] = {}
     overdue_at: dict[str, float] = {}
     patience: Patience | None = Patience(REQUEST_STANDS)
+    failures = Failures(REQUEST_STANDS)
     for seen in Feed(api).add(paths.NODES, asked):
         if seen and isinstance(node := seen.object, Node) and node.uid in values and node.uid not in results:
             progress = _progress(node, key, values[node.uid])
@@ -157,9 +158,11 @@ def _follow(api: Api, asked: Sequence[Node], key: str, limit: float, screen: Lin
                     overdue_at.setdefault(node.uid, time.monotonic() + limit + GIVE_UP_SECONDS)
                 else:
                     overdue_at.pop(node.uid, None)
+            failures.see(node, is_awaited=node.uid not in results)
         if len(results) == len(asked):
             break
-        if patience:
+        failures.check(len(asked) - len(results))
+        if patience and not failures:
             patience.check()
         if any(at < time.monotonic() for at in overdue_at.values()):
             raise NodelifeError(f"timed out, and the service has stopped reporting. {NO_SERVICE}")

@@ -6,10 +6,10 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-import msgspec
-
 from lifecycle.kube.api import Api, Page, Query
-from lifecycle.kube.errors import ApiError, UnreachableError
+from lifecycle.kube.errors import ApiError, UnreachableError, seconds_to_wait
+from lifecycle.model import names
+from lifecycle.model.decoding import decode
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.objects import Object
 from nodelife.cli.common import say
@@ -73,7 +73,7 @@ class Feed:
                 for event in self._api.watch(collection, version, query):
                     if self._is_closed:
                         return
-                    one = msgspec.json.decode(event.object, type=kind)
+                    one = decode(event.object, kind)
                     version = one.metadata.resource_version
                     if event.type != "BOOKMARK" and (one.uid not in latest or latest[one.uid].version < one.version):
                         latest[one.uid] = one
@@ -85,7 +85,7 @@ class Feed:
                     self._inbox.put(error)
                     return
                 version = ""
-                time.sleep(0 if isinstance(error, ApiError) and error.code == 410 else 1)
+                time.sleep(0 if isinstance(error, ApiError) and error.code == 410 else seconds_to_wait(error, 1))
 
     def _catch_up(self, collection: str, kind: type[T], query: Query, latest: dict[str, T]) -> str:
         pages: list[Page[T]] = list(self._api.pages(collection, kind, query))
@@ -113,3 +113,27 @@ class Patience:
         if waited > WARN_SECONDS and not self._has_warned:
             self._has_warned = True
             say("No service has picked the request up yet; still waiting.", error=True)
+
+
+class Failures:
+    """Says why the service cannot serve a node, and gives up if that lasts."""
+
+    def __init__(self, advice: str) -> None:
+        self._advice = advice
+        self._causes: dict[str, tuple[str, float]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._causes)
+
+    def see(self, node: Object, *, is_awaited: bool) -> None:
+        if not (is_awaited and (cause := node.annotations.get(names.FAILING))):
+            self._causes.pop(node.name, None)
+        elif node.name not in self._causes:
+            self._causes[node.name] = cause, time.monotonic()
+            say(f"{node.name}: {cause}", error=True)
+
+    def check(self, awaited: int) -> None:
+        """Not while other nodes are getting on."""
+        lasting = {name: cause for name, (cause, at) in self._causes.items() if at + GIVE_UP_SECONDS < time.monotonic()}
+        if lasting and len(lasting) >= awaited:
+            raise NodelifeError(f"{min(lasting)}: {lasting[min(lasting)].rstrip('.')}. {self._advice}")

@@ -15,7 +15,10 @@ def health() -> None:
         raise UsageError("no heartbeat to check. Set NODELIFE_HEARTBEAT_FILE, here and for the watcher or worker")
     try:
         age = time.time() - Path(name).stat().st_mtime
+        problems = Path(name).read_text().splitlines()[1:]
     except OSError as error:
         raise NodelifeError(f"no heartbeat in {name}: {error.strerror}. See the log of the process") from error
+    if problems:
+        raise NodelifeError(f"not working: {problems[0]}")
     if age > STALE_SECONDS:
         raise NodelifeError(f"the last heartbeat was {age:.0f} s ago. See the log, or run `nodelife doctor`")

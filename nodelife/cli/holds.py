@@ -18,7 +18,7 @@ from lifecycle.model.objects import Node
 from lifecycle.model.text import digest, join_truncated, slug
 from lifecycle.rules.node.ownership import has_foreign_cordon
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
-from nodelife.cli.following import Feed, Patience
+from nodelife.cli.following import Failures, Feed, Patience
 from nodelife.cli.shields import warn_if_unshielded, warn_of_neighbours
 from nodelife.cli.targets import Holder, NodeNames, NodeSelector, NoWait, Reason, find_nodes, holder_name
 
@@ -45,16 +45,19 @@ def place(api: Api, nodes: Sequence[Node], key: str, values: Sequence[str]) -> l
 
 
 def _once(api: Api, nodes: Sequence[Node], is_done: Callable[[Node], bool], advice: str) -> Iterator[Node]:
-    waiting, patience = {node.uid for node in nodes}, Patience(advice)
+    waiting, patience, failures = {node.uid for node in nodes}, Patience(advice), Failures(advice)
     for seen in Feed(api).add(paths.NODES, nodes) if nodes else ():
-        if seen and isinstance(node := seen.object, Node) and node.uid in waiting and (seen.is_gone or is_done(node)):
-            waiting.remove(node.uid)
-            patience.renew()
-            if not seen.is_gone:
-                yield node
+        if seen and isinstance(node := seen.object, Node) and node.uid in waiting:
+            if seen.is_gone or is_done(node):
+                waiting.remove(node.uid)
+                patience.renew()
+                yield from [] if seen.is_gone else [node]
+            failures.see(node, is_awaited=node.uid in waiting)
         if not waiting:
             return
-        patience.check()
+        failures.check(len(waiting))
+        if not failures:
+            patience.check()
 
 
 def cordon(

@@ -7,7 +7,8 @@ from urllib.parse import urlsplit
 import typer
 import yaml
 
-from lifecycle.kube.api import Api, load_configuration
+from lifecycle.kube.api import Api
+from lifecycle.kube.kubeconfig import load_configuration
 from lifecycle.model import names
 from lifecycle.model.errors import UsageError
 from nodelife import service_account

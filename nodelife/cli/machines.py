@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
@@ -84,10 +83,11 @@ def preserve(
         raise UsageError("pass only one of --for, --when-failed and --stop")
     value = Preserve.NEVER if stop else Preserve.WHEN_FAILED if when_failed else Preserve.NOW
     annotations = {names.PRESERVE: value.value}
-    if length:
-        annotations[names.PRESERVED_UNTIL] = format_rfc3339(datetime.now(UTC) + read_duration(length, "--for"))
+    lasting = read_duration(length, "--for") if length else None
     api = cluster(kubeconfig, context)
     found, groups = find_nodes(api, nodes, selector), fetch_groups(api)
+    if lasting is not None:
+        annotations[names.PRESERVED_UNTIL] = format_rfc3339(api.present() + lasting)
     if strays := [node.name for node in found if not node.is_gardeners and len(groups_of(node.labels, groups)) != 1]:
         raise NodelifeError(f"only a member of exactly one NodeGroup can be preserved, unlike {join_truncated(strays)}")
     if length and (theirs := [node.name for node in found if node.is_gardeners]):

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
@@ -61,7 +60,7 @@ def release_node(
         undone += lift_machine_shield(api, node)
     current: Node | None = node
     for _ in range(MOST_WRITES):
-        if current is None or (write := rules.next_write(current, datetime.now(UTC), purge=purge)) is None:
+        if current is None or (write := rules.next_write(current, api.present(), purge=purge)) is None:
             is_concerned = undone or names.VIRT_DRIVER in node.labels
             return [*dict.fromkeys(undone), *(end_maintenance(api, node, purge=purge) if is_concerned else ())]
         if not (force or purge):

@@ -1,7 +1,7 @@
 """`nodelife roll`: ask for a group's rollout, and follow it."""
 
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Annotated
 
 import typer
@@ -51,7 +51,7 @@ def roll(
     api = cluster(kubeconfig, context)
     found = find_group(api, group)
     _refuse_if_futile(api, found)
-    now = datetime.now(UTC)
+    now = api.present()
     if everything:  # creation times have whole seconds, so this is the first instant that no older node can share
         request = Roll(now.replace(microsecond=0) + timedelta(seconds=1), True, holder_name(api, holder))
     elif found.roll and found.roll.all:  # it keeps its time, which says who is still due, so it outdates no refusal

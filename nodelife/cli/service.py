@@ -49,13 +49,14 @@ def worker(kubeconfig: Kubeconfig = None, context: Context = None) -> None:
     """Run a worker: carry out due work. Any number may run."""
     from lifecycle.kube.cluster import KubeCluster
     from workers.logs import set_up_logs
+    from workers.shares import SPARE_THREADS
     from workers.startup import connect_service
     from workers.worker import run_worker
 
     given = settings()
     set_up_logs(given.log_level)
     api = KubeCluster.connect(kubeconfig, context or given.context)
-    run_worker(*connect_service(given, api, connections=given.concurrency + 1), given)
+    run_worker(*connect_service(given, api, connections=given.concurrency + SPARE_THREADS + 1), given)
 
 
 def take_over(kubeconfig: Kubeconfig = None, context: Context = None) -> None:

@@ -9,11 +9,12 @@ from lifecycle.kube.api import Api
 from lifecycle.kube.node_workloads import in_parallel
 from lifecycle.kube.policies import fetch_fleet, fetch_groups
 from lifecycle.model import names
+from lifecycle.model.decoding import LONG_AGO
 from lifecycle.model.groups import Group, groups_of
 from lifecycle.model.holds import read_holds
 from lifecycle.model.marks import marks_to_show
 from lifecycle.model.neighbours import Activity, KnownMachine
-from lifecycle.model.objects import LONG_AGO, Node
+from lifecycle.model.objects import Node
 from lifecycle.model.text import count, format_rfc3339
 from lifecycle.providers.table import client_for
 from lifecycle.rules.neighbours.table import BY_NAME, activity_on, signs_on

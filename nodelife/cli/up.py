@@ -60,7 +60,8 @@ def up(
     from lifecycle.kube import lease
     from lifecycle.kube.nodes import cluster_id
     from lifecycle.store.clusters import database_id
-    from lifecycle.store.database import Store, connect
+    from lifecycle.store.connections import connect
+    from lifecycle.store.database import Store
     from lifecycle.store.migrate import migrate
     from nodelife.local.discovery import data_dir
     from nodelife.local.files import private_folder

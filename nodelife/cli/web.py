@@ -21,7 +21,7 @@ def web(
     """Serve the read-only web page, its JSON API and the metrics. Needs only the database."""
     import uvicorn
 
-    from lifecycle.store.database import SERVICE_LIMITS, connect
+    from lifecycle.store.connections import SERVICE_LIMITS, connect
     from nodelife.web.app import create_app
     from workers.logs import set_up_logs
 
@@ -29,8 +29,8 @@ def web(
     set_up_logs(given.log_level)
     database().dispose()
     # Without JIT, because compiling a page's queries would take longer than running them.
-    options = f"{SERVICE_LIMITS} -c default_transaction_read_only=on -c jit=off"
-    engine = connect(given.database_url, connections=4, options=options)
+    options = SERVICE_LIMITS | {"default_transaction_read_only": "on", "jit": "off"}
+    engine = connect(given.database_url, connections=4, settings=options)
     token = given.web_token or secrets.token_urlsafe(24)
     app = create_app(engine, token)
     with _listen(host, port) as listener:

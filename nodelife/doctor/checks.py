@@ -19,6 +19,7 @@ from lifecycle.model.text import count, join_truncated
 from lifecycle.model.work import Due
 from lifecycle.store import checkup
 from lifecycle.store.clusters import database_id
+from lifecycle.store.connections import address_of
 from lifecycle.store.database import Store
 from lifecycle.store.migrate import revisions
 from lifecycle.store.work import wake
@@ -127,8 +128,8 @@ class Doctor:
         self._store = Store(self._connect_engine(), self._cluster)
         with self._store.statements() as tx:
             self._database_id = database_id(tx)
-        url = self._store.engine.url
-        return f"{revisions()[-1]}, the current one, in {url.database} on {url.host or 'this machine'}"
+        engine = self._store.engine
+        return f"{revisions()[-1]}, the current one, in {engine.url.database} on {address_of(engine)}"
 
     def _role(self) -> str:
         with self._store.statements() as tx:
@@ -143,6 +144,7 @@ class Doctor:
         if not self._settings.broker_url:
             raise NodelifeError("no broker: set NODELIFE_BROKER_URL, or start `nodelife up`")
         self._queue = Broker(self._settings.broker_url, self._database_id, self._cluster)
+        self._queue.refuse_other_modes()
         waiting = self._queue.waiting()
         return (
             f"answers, with {count(waiting, 'message')} waiting" if self._cluster and self._database_id else "answers"

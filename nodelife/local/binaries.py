@@ -62,7 +62,7 @@ def programs(*names: str) -> dict[str, Path]:
     if folder := os.environ.get("NODELIFE_BIN_DIR"):
         fix = "Put it there, or unset NODELIFE_BIN_DIR to download it"
         return {name: _executable(Path(folder).expanduser().absolute(), name, fix) for name in names}
-    return {name: _cached(name) if name in PACKAGES else _on_path(name) for name in names}
+    return {name: program_of(PACKAGES[name], name) if name in PACKAGES else _on_path(name) for name in names}
 
 
 def cache_dir() -> Path:
@@ -87,8 +87,8 @@ def _on_path(name: str) -> Path:
     return Path(found)
 
 
-def _cached(name: str) -> Path:
-    cache, package = cache_dir(), PACKAGES[name]
+def program_of(package: Package, name: str) -> Path:
+    cache = cache_dir()
     prefix = cache / package.folder
     complete = prefix / ".complete"
     try:

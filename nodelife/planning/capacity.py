@@ -16,7 +16,8 @@ FIRST_LOOK = 8  # nodes whose pods are read before all the others' are
 
 @functools.cache
 def _amount(quantity: str) -> int:
-    return int(parse_quantity(quantity) * 1000)
+    """An exponent may have any size, and no node has more than this."""
+    return int(min(float(parse_quantity(quantity)), 1e30) * 1000)
 
 
 def _needs(pods: Iterable[Pod]) -> Counter[str]:

@@ -1,7 +1,6 @@
 """Planning the drain of some nodes."""
 
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 from msgspec.structs import replace
@@ -31,7 +30,7 @@ def plan_drains(api: Api, nodes: Sequence[Node], fields: Mapping[str, Any]) -> l
         return options_from(matching[0].spec.drain if len(matching) == 1 else DrainPolicy(), read_fields(fields))
 
     options = {node.name: options_for(node) for node in nodes}
-    survey = Survey(api, nodes, options, datetime.now(UTC))
+    survey = Survey(api, nodes, options, api.present())
     others = [node for node in api.cached_items(paths.NODES, Node) if node.name not in options]
     capacity = Capacity(others, survey.pods_on)
     plans = []

@@ -4,7 +4,7 @@ import heapq
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -66,7 +66,7 @@ class RolloutPlan(Struct, frozen=True, rename="camel"):
 def plan_rollout(api: Api, group: Group, unapplied: Sequence[Group], *, everything: bool) -> RolloutPlan:
     if group.problem:
         return RolloutPlan(group.name, findings=(Finding(group.name, "InvalidSpec", group.problem, True),))
-    now, fleet = datetime.now(UTC), fetch_fleet(api)
+    now, fleet = api.present(), fetch_fleet(api)
     groups = {one.name: one for one in (*fetch_groups(api), *unapplied)}
     nodes = all_nodes(api, group.spec.selector)
     rolling = _as_if_rolling(group, now, everything)
@@ -250,7 +250,8 @@ def _past_updates(api: Api, group: str) -> tuple[float | None, int]:
     """The plan needs only the cluster, so without a database it goes without a duration."""
     if not (url := settings().database_url):
         return None, 0
-    from lifecycle.store.database import Store, connect
+    from lifecycle.store.connections import connect
+    from lifecycle.store.database import Store
     from lifecycle.store.migrate import check_schema
     from lifecycle.store.operations import typical_update
 

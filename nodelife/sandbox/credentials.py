@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from lifecycle.kube.api import Api, load_configuration
+from lifecycle.kube.api import Api
+from lifecycle.kube.kubeconfig import load_configuration
 from lifecycle.model.errors import NodelifeError
 from nodelife.local.files import write_private
 from nodelife.local.processes import LOOPBACK

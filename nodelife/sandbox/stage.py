@@ -10,7 +10,7 @@ from typing import Any
 from lifecycle.kube import paths
 from lifecycle.kube.api import Json
 from lifecycle.model import names, work
-from lifecycle.store.database import connect
+from lifecycle.store.connections import connect
 from lifecycle.store.migrate import migrate
 from nodelife import manifests, roles
 from nodelife.local.servers import PrivateServers

@@ -18,7 +18,6 @@ from nodelife.history.wording import length
 STATES = ("stuck", "down", "working", "held", "in-service")  # most urgent first
 NAMED_NODES = 6  # in a zone; of a larger one, only nodes out of service are named
 SILENT_SECONDS = 30
-FAILED_PASSES = 3
 CHANGES, CHANGES_WITHIN = 8, timedelta(hours=24)
 _GROUP_TROUBLES = ("InvalidSpec", "ProviderNotReady", "NoProvider", "TooManyUnhealthy")
 
@@ -176,8 +175,10 @@ def _troubles(store: Store, nodes: list[NodeNow], groups: list[Group], unfinishe
     for key, one in stuck.items():
         what = f"{one.kind} {'halted' if one.phase == Phase.HALTED else 'stuck'}"
         yield Trouble(work.NODE, one.node, what, one.blocker or "", one.waiting_since, key, one.wait_reason)
+    shown = {one.node for one in stuck.values() if one.wait_reason == "Failing"}
     for failure in present.failures(store):
-        if failure.attempts >= FAILED_PASSES:
+        is_shown = failure.kind == work.NODE and failure.name in shown
+        if failure.attempts >= work.FAILURES_TO_REPORT and not is_shown:
             message = f"{count(failure.attempts, 'failure')} in a row: {failure.error}"
             yield Trouble(failure.kind, failure.name, "pass failing", message)
     for node in nodes:

@@ -3,7 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from lifecycle.store.database import Store, connect
+from lifecycle.store.connections import connect
+from lifecycle.store.database import Store
 from lifecycle.store.migrate import migrate
 from tests.browser.large_fleet import STUCK, UNDER_WAY, large_fleet
 from tests.history.serving import TOKEN, serving

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 import redis
 
+from lifecycle.model import names
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.work import Due, Key
 from nodelife.local.processes import free_port
@@ -13,6 +14,10 @@ from nodelife.sandbox import audit_log, components
 from nodelife.sandbox.proxy import Proxy
 from nodelife.sandbox.stage import SERVICE_USER
 from nodelife.sandbox.waiting import until
+from tests.faults import odd_objects
+from tests.faults.dripping import Dripping
+from tests.servers.postgres import Pair, read_only
+from tests.world import World
 from workers.broker import Broker
 
 LATENCY_SECONDS = 0.01  # makes passes long enough for faults to land inside them
@@ -33,10 +38,13 @@ class Target:
         with ExitStack() as stack:
             self.apiserver = components.apiserver(self._folder, box.credentials, port, box.etcd_port).start()
             stack.callback(self.apiserver.kill)
+            self.databases = stack.enter_context(Pair(self.stage))
             self.proxy = stack.enter_context(Proxy(box, LATENCY_SECONDS, server_port=port))
             env = {"KUBECONFIG": str(self.proxy.kubeconfig_for(SERVICE_USER)), **self._env}
             self.service = stack.enter_context(self.stage.service(env, workers=2, watchers=2))
             database, cluster = self.stage.query("SELECT id::text, cluster FROM identity, clusters")[0]
+            self.dripping = stack.enter_context(Dripping())
+            self.aside = stack.enter_context(ExitStack())
             self.broker = Broker(self.stage.servers.broker_url, database, cluster)
             self._stack = stack.pop_all()
         return self
@@ -105,6 +113,31 @@ def restart_postgres(target):
     target.stage.engine.dispose()
 
 
+def fail_postgres_over(target):
+    target.databases.fail_over()
+
+
+def make_postgres_read_only(target):
+    with read_only(target.stage):
+        time.sleep(target.random.uniform(1, PAST_A_LEASE_SECONDS))
+
+
+def poison_objects(target):
+    """They stay until the round ends, beside its own."""
+    world = target.aside.enter_context(World(target.stage))
+    world.hold(odd_objects.add_loaded_node(world, target.random), holder="odd", force=True, gracePeriodSeconds=0)
+
+
+def hang_a_provider(target):
+    """For more nodes than the workers have threads. It hangs until the round ends."""
+    world, calls = target.aside.enter_context(World(target.stage)), target.dripping.calls
+    provider = {"webhook": {"url": target.dripping.url}}
+    target.stage.add_group(world.name, {"provider": provider, "rollout": {"maxUnavailable": 18}})
+    world.wait_group("Idle", RESTART_SECONDS)
+    world.nodes(18, annotations={names.TERMINATE: names.SCALE_DOWN})
+    until(lambda: target.dripping.calls >= calls + 4, RESTART_SECONDS, "the provider to be called")
+
+
 def restart_apiserver(target):
     target.crash(target.apiserver)
 
@@ -141,6 +174,10 @@ FAULTS = {
     flush_redis: {"redis"},
     restart_redis: {"redis"},
     restart_postgres: {"postgres"},
+    fail_postgres_over: {"postgres"},
+    make_postgres_read_only: {"postgres"},
+    poison_objects: set(),
+    hang_a_provider: {"provider"},
     restart_apiserver: {"apiserver"},
     delay_requests: {"proxy"},
     delay_replies: {"proxy"},

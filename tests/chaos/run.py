@@ -87,6 +87,7 @@ def run(count, seed, *, folder=None, env=None, say=print):
                     say(f"{count - len(faults)}. {' + '.join(listed)}: resumed after {seconds:.1f} s")
                     if seconds > RESUME_SECONDS:
                         report.violations.append(f"slow to resume: {seconds:.1f} s after {' + '.join(listed)}")
+                target.aside.close()
                 found = _finish(round) + observer.violations(round, target.requests(offset))
                 say(f"Round {report.rounds} ({round.name}): {'; '.join(found) or 'clean'}")
                 report.violations += found

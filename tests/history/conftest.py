@@ -6,7 +6,8 @@ import sys
 import pytest
 from sqlalchemy import text
 
-from lifecycle.store.database import Store, connect
+from lifecycle.store.connections import connect
+from lifecycle.store.database import Store
 from lifecycle.store.migrate import migrate
 from nodelife.cli.main import run
 from nodelife.local.servers import PrivateServers

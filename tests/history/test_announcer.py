@@ -15,6 +15,7 @@ from nodelife.sandbox.cluster import Sandbox
 from tests.history.hook import listening
 from tests.history.recording import HOSTILE
 from workers import announcer, events
+from workers.vitals import Part
 
 RULE = {"actor": "drain", "actor_kind": "rule"}
 ALICE = {"actor": "alice", "actor_kind": "holder", "reason": "bad disk"}
@@ -41,7 +42,7 @@ def announcing(history, monkeypatch):
     @contextmanager
     def announcing(api=None, *, processes=1, **settings):
         stop = threading.Event()
-        arguments = (history, api, Settings(observe_only=api is None, **settings), stop)
+        arguments = (history, api, Settings(observe_only=api is None, **settings), stop, Part())
         threads = [threading.Thread(target=announcer.run, args=arguments) for _ in range(processes)]
         for thread in threads:
             thread.start()

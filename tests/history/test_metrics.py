@@ -9,8 +9,10 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from lifecycle.model import names
+from lifecycle.model.errors import DatabaseError
 from lifecycle.store import schema, totals
-from lifecycle.store.database import DatabaseError, Store, connect
+from lifecycle.store.connections import connect
+from lifecycle.store.database import Store
 from tests.history.incident import add_group, incident
 from tests.history.serving import fetch
 from workers.metrics import Meter

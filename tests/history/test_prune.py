@@ -6,7 +6,7 @@ import resource
 import pytest
 from sqlalchemy import make_url
 
-from lifecycle.store.database import DatabaseError
+from lifecycle.model.errors import DatabaseError
 from lifecycle.store.roles import Role, grant_roles
 
 CUTOFF = "2026-03-10T12:01:40Z"

@@ -1,7 +1,9 @@
 import pytest
 from sqlalchemy import make_url
 
-from lifecycle.store.database import DatabaseError, Store, connect
+from lifecycle.model.errors import DatabaseError
+from lifecycle.store.connections import connect
+from lifecycle.store.database import Store
 from lifecycle.store.migrate import check_schema
 from lifecycle.store.roles import Role, grant_roles
 

@@ -13,7 +13,7 @@ from sqlalchemy import make_url
 from lifecycle.kube import paths
 from lifecycle.kube.api import Json
 from lifecycle.model import names
-from lifecycle.store.database import connect
+from lifecycle.store.connections import connect
 from lifecycle.store.roles import Role, grant_roles
 from nodelife.sandbox.machines import Machines
 from nodelife.sandbox.waiting import until

@@ -90,7 +90,7 @@ def test_a_silent_endpoint_is_given_up_on_in_time(server, monkeypatch):
     monkeypatch.setattr(guard, "LIMIT_SECONDS", 0.2)
     server.may_answer.clear()
     answer = provider(None, webhook={"url": f"http://{server.host}/"}).call(ask(TARGET))
-    assert (answer.outcome, answer.message) == (Outcome.RETRY, "webhook: no answer within 0.2 s")
+    assert (answer.outcome, answer.message) == (Outcome.RETRY, f"webhook: no answer from {server.host}: it timed out")
 
 
 def test_a_malformed_url_is_a_problem_that_does_not_quote_it():

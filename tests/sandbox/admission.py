@@ -6,7 +6,7 @@ import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from lifecycle.kube.api import Json
+from lifecycle.kube.api import MERGE, Json
 from lifecycle.kube.errors import ApiError
 from nodelife.local.processes import LOOPBACK
 from nodelife.sandbox.waiting import until
@@ -75,6 +75,57 @@ class EvictionWebhook:
             ],
         }
         return {"metadata": {"name": self._name}, "webhooks": [webhook]}
+
+
+class SilentWebhook(EvictionWebhook):
+    """It answers no eviction until `may_answer` is set."""
+
+    def __enter__(self):
+        self.may_answer = threading.Event()
+        return super().__enter__()
+
+    def __exit__(self, *arguments):
+        self.may_answer.set()
+        super().__exit__(*arguments)
+
+    def review(self, request):
+        answer = super().review(request)
+        if request["name"] != self._name:
+            self.may_answer.wait(30)
+        return answer
+
+    def _configuration(self):
+        configuration = super()._configuration()
+        configuration["webhooks"][0]["timeoutSeconds"] = 30
+        return configuration
+
+
+class CordonWebhook(EvictionWebhook):
+    """It refuses the cordon of one node."""
+
+    def __init__(self, box, node):
+        super().__init__(box, "", code=403, message="no cordons on Fridays")
+        self._node = node
+
+    def review(self, request):
+        is_cordon = request["name"] == self._node and request["object"]["spec"].get("unschedulable", False)
+        return {"uid": request["uid"], "allowed": not is_cordon, "status": {"code": self.code, "message": self.message}}
+
+    def _consulted(self):
+        cordon = {"spec": {"unschedulable": True}}
+        try:
+            self._box.api.call(
+                "PATCH", f"/api/v1/nodes/{self._node}", query={"dryRun": "All"}, body=cordon, content_type=MERGE
+            )
+        except ApiError as error:
+            return "denied the request" in error.message
+        return False
+
+    def _configuration(self):
+        configuration = super()._configuration()
+        rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes"]}
+        configuration["webhooks"][0] |= {"namespaceSelector": {}, "rules": [rule]}
+        return configuration
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -34,6 +34,9 @@ class Api:
     def control_plane_nodes(self):
         return [node for node in self.cluster.nodes.values() if node.is_control_plane]
 
+    def now(self):
+        """There is only one clock."""
+
     def server_version(self):
         return self.cluster.server_version()
 

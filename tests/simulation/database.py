@@ -10,6 +10,7 @@ from lifecycle.model import names, work
 from lifecycle.model.audit import Action, StoredWrite
 from lifecycle.model.controllers import Disruptor
 from lifecycle.model.effects import InFlight
+from lifecycle.model.errors import OutdatedError
 from lifecycle.model.groups import Fleet
 from lifecycle.model.objects import has_control_plane_role
 from lifecycle.model.operation import Health, Kind, NodeRecord, Phase, Slot
@@ -17,7 +18,6 @@ from lifecycle.model.reconcile_state import ReconcileState
 from lifecycle.model.snapshot import GroupMemory, PastUpdate
 from lifecycle.model.view import GroupNode
 from lifecycle.rules.audit.node_diff import SAFETY_FIELDS
-from lifecycle.store.database import OutdatedError
 
 POSITIONS = {work.NODE_GROUP: "1", work.FLEET: "1"}
 DATABASE_ID = "simulated"
@@ -141,7 +141,7 @@ class Database:
     def lock_slots(self):
         """No pass is overtaken within a transaction."""
 
-    def group_nodes(self, group, revision=""):
+    def group_nodes(self, group, revision="", skew=None):
         """The groups are too small for crowds."""
         labels, members = group.spec.selector.match_labels.items() if group else None, []
         for uid, view in self.views.items():
@@ -179,7 +179,7 @@ class Database:
     def views_by_name(self, node_names):
         return {view.name: view for view in self.views.values() if view.name in node_names}
 
-    def replacement_candidates(self, match_labels, since):
+    def replacement_candidates(self, match_labels, since, skew):
         taken = {one.replacement_uid for one in self.operations.values()}
         taken |= {record.surge_node for _, record in self.records.values()}
         return [

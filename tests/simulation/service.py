@@ -1,5 +1,6 @@
 """The watcher and two workers: the shipped passes and recording, with what can go wrong around them."""
 
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from lifecycle.model import work
@@ -44,7 +45,14 @@ class Service:
         self.queue = WorkQueue(self.timeline, self._work_on)
         self.database = Database(self.timeline, self.queue)
         self.database.on_save = self.world.invariants.on_operation
-        self.ports = Ports(self.api, self.database, self.world.machines.provider_for, self.timeline, DATABASE_ID)
+        self.ports = Ports(
+            self.api,
+            self.database,
+            self.world.machines.provider_for,
+            self.timeline,
+            DATABASE_ID,
+            lambda *_: nullcontext(),
+        )
         listed = [("nodes", node, False) for node in self.cluster.nodes.values()]
         self.events, self.deaf_until = [], 0
         self._record(listed + [("policies", one, False) for one in (self.cluster.fleet, *self.cluster.groups.values())])

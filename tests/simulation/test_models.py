@@ -9,8 +9,10 @@ import pytest
 from sqlalchemy import text
 
 from lifecycle.model import work
+from lifecycle.model.errors import OutdatedError
 from lifecycle.store import work as due_work
-from lifecycle.store.database import OutdatedError, Tx, connect
+from lifecycle.store.connections import connect
+from lifecycle.store.database import Tx
 from lifecycle.store.migrate import migrate
 from lifecycle.store.state import SqlRecords
 from tests.simulation import history, scenario
@@ -32,7 +34,7 @@ QUERIES = sorted({name for name in vars(SqlRecords) if not name.startswith("_")}
 
 @pytest.fixture(scope="module")
 def engine(stage):
-    engine = connect(stage.servers.create_database("models"), options="-c search_path=public,pg_catalog")
+    engine = connect(stage.servers.create_database("models") + "?options=-c%20search_path%3Dpublic,pg_catalog")
     with engine.begin() as connection:
         connection.execute(text(CLOCK))
     migrate(engine)

@@ -11,12 +11,14 @@ from msgspec.structs import replace
 from sqlalchemy.exc import DBAPIError
 
 from lifecycle.model.audit import Action, Actor, Transition
+from lifecycle.model.errors import OutdatedError
 from lifecycle.model.formats import UnreadableError
 from lifecycle.model.operation import Kind, Operation, Phase, Plan
 from lifecycle.model.work import Key, Requeue
 from lifecycle.rules.operation.phases import new_id
 from lifecycle.store import audit_log, group_nodes, operations, reconcile_state, schema, work
-from lifecycle.store.database import OutdatedError, Store, connect
+from lifecycle.store.connections import connect
+from lifecycle.store.database import Store
 from lifecycle.store.migrate import migrate
 
 KEY = Key("Node", "n1", "uid")

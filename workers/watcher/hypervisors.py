@@ -13,30 +13,30 @@ from lifecycle.kube import hypervisors, paths
 from lifecycle.model import hypervisor as kvm
 from lifecycle.model import names, work
 from lifecycle.model.audit import Transition
+from lifecycle.model.decoding import decode, tamed
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.objects import Object
 from lifecycle.rules.audit.object_diff import Described
 from lifecycle.rules.hypervisor.audit import for_the_watcher, rows_for
 from lifecycle.store import audit_log, objects, streams
 from workers.service import Service
+from workers.vitals import Part
 from workers.watcher.reader import Reader
 from workers.watcher.stream import Batch, Change, Stream
 
 CHECK_SECONDS = 1
 
 log = structlog.get_logger()
-_decode = msgspec.json.Decoder(Described).decode
-_decode_head = msgspec.json.Decoder(Object).decode
 
 
 class HypervisorStream(Stream):
     name, path = kvm.KIND, hypervisors.HYPERVISORS
 
     def identify(self, change: Change) -> str:
-        return _decode_head(change.object).name
+        return decode(change.object, Object).name
 
     def apply(self, batch: Batch, changes: Sequence[Change]) -> int:
-        found = [_decode(change.object) for change in changes]
+        found = [decode(tamed(bytes(change.object)), Described) for change in changes]
         seen = [(one.name, None if change.is_deleted else one) for one, change in zip(found, changes, strict=True)]
         return self._see(batch, seen)
 
@@ -77,7 +77,7 @@ class HostStream(Stream):
     query = MappingProxyType({"labelSelector": names.VIRT_DRIVER})
 
     def identify(self, change: Change) -> str:
-        return _decode_head(change.object).name
+        return decode(change.object, Object).name
 
     def apply(self, batch: Batch, changes: Sequence[Change]) -> int:
         batch.wakes.add_all({kvm.key_of(self.identify(change)) for change in changes})
@@ -97,7 +97,7 @@ class SignalStream(Stream):
         self.name, self.path = name, path
 
     def apply(self, batch: Batch, changes: Sequence[Change]) -> int:
-        batch.wakes.topics.update(kvm.signal_topic(_decode_head(change.object).name) for change in changes)
+        batch.wakes.topics.update(kvm.signal_topic(decode(change.object, Object).name) for change in changes)
         return 0
 
 
@@ -142,7 +142,7 @@ class Switch:
 
     def _start(self) -> None:
         self._off, self._has_positions = threading.Event(), True
-        readers = [Reader(self._service, stream, self._holder, self._off) for stream in _streams()]
+        readers = [Reader(self._service, stream, self._holder, self._off, Part()) for stream in _streams()]
         self._running = {one: threading.Thread(target=one.run, name=one.stream.name, daemon=True) for one in readers}
         for thread in self._running.values():
             thread.start()

@@ -2,23 +2,20 @@
 
 from collections.abc import Sequence
 
-import msgspec
-
 from lifecycle.kube import paths
 from lifecycle.model import work
-from lifecycle.model.objects import Node, Object
+from lifecycle.model.decoding import decode
+from lifecycle.model.objects import Node
 from lifecycle.reconcile.record_nodes import NodeRecorder
 from lifecycle.store import view
 from workers.watcher.stream import Batch, Change, Stream
 
-_decode_node = msgspec.json.Decoder(Node).decode
-
 
 class NodeStream(Stream):
-    name, path = work.NODES, paths.NODES
+    name, path, kind = work.NODES, paths.NODES, work.NODE
 
     def apply(self, batch: Batch, changes: Sequence[Change]) -> int:
-        nodes = [_decode_node(change.object) for change in changes]
+        nodes = [decode(change.object, Node) for change in changes]
         recorder = NodeRecorder(batch, {node.uid for node in nodes})
         for node, change in zip(nodes, changes, strict=True):
             recorder.see(node)
@@ -26,11 +23,19 @@ class NodeStream(Stream):
                 recorder.see_gone(node.uid)
         return recorder.store()
 
+    def pass_over(self, batch: Batch, change: Change) -> None:
+        """Its own pass reads it anew, and says so on it if that fails too."""
+        batch.wakes.add(work.Key(work.NODE, change.head.name, change.head.uid))
+        if change.is_deleted:
+            self._remove(batch, {change.head.uid})
+
     def identify(self, change: Change) -> str:
-        return msgspec.json.decode(change.object, type=Object).uid
+        return change.head.uid
 
     def keep_only(self, batch: Batch, listed: set[str]) -> int:
-        gone = view.all_uids(batch.tx) - listed
+        return self._remove(batch, view.all_uids(batch.tx) - listed)
+
+    def _remove(self, batch: Batch, gone: set[str]) -> int:
         recorder = NodeRecorder(batch, gone)
         for uid in sorted(gone):
             recorder.see_gone(uid)

@@ -9,7 +9,7 @@ import structlog
 
 from lifecycle.kube import lease, paths
 from lifecycle.model import names, work
-from lifecycle.model.objects import Object
+from lifecycle.model.decoding import tamed
 from lifecycle.rules import wakes
 from lifecycle.rules.audit.object_diff import Described, rows_for
 from lifecycle.store import audit_log, objects, streams
@@ -26,15 +26,17 @@ class ObjectStream(Stream):
         raise NotImplementedError
 
     def identify(self, change: Change) -> str:
-        return msgspec.json.decode(change.object, type=Object).name
+        return change.head.name
 
     def apply(self, batch: Batch, changes: Sequence[Change]) -> int:
-        return sum(self._see(batch, self.identify(one), None if one.is_deleted else one.object) for one in changes)
+        """Every pass reads our copies, so they are tamed first."""
+        found = ((one.head.name, None if one.is_deleted else tamed(bytes(one.object))) for one in changes)
+        return sum(self._see(batch, name, body) for name, body in found)
 
     def keep_only(self, batch: Batch, listed: set[str]) -> int:
         return sum(self._see(batch, name, None) for name in sorted(objects.all_names(batch.tx, self.name) - listed))
 
-    def _see(self, batch: Batch, name: str, found: msgspec.Raw | None) -> int:
+    def _see(self, batch: Batch, name: str, found: bytes | None) -> int:
         stored = objects.bodies(batch.tx, self.name, [name]).get(name)
         before = msgspec.convert(stored, Described) if stored else None
         after = msgspec.json.decode(found, type=Described) if found else None

@@ -8,13 +8,13 @@ import structlog
 
 from lifecycle.kube import lease
 from lifecycle.kube.errors import ApiError
-from lifecycle.model.errors import NodelifeError
+from lifecycle.model.errors import NodelifeError, UsageError
 from lifecycle.model.settings import Settings
 from lifecycle.store import work
 from workers import announcer
 from workers.broker import Broker
 from workers.service import Service
-from workers.startup import show_health
+from workers.vitals import Part, Vitals
 from workers.watcher.hypervisors import Switch
 from workers.watcher.nodes import NodeStream
 from workers.watcher.objects import FleetStream, GroupStream, LeaseStream
@@ -24,7 +24,6 @@ from workers.watcher.workloads import AttachmentStream, BudgetStream, PodStream
 
 SWEEP_SECONDS = 0.25
 WINDOW = 200  # messages in the broker at most; the rest of a backlog waits in Postgres, where it has an order
-HEALTH_EVERY = 8  # sweeps
 
 log = structlog.get_logger()
 
@@ -45,21 +44,33 @@ def run_watcher(service: Service, broker: Broker, settings: Settings) -> None:
     stop, holder, streams = threading.Event(), str(uuid4()), _streams(service)
     for stream in streams:
         _check_access(service, stream)
+    try:
+        broker.refuse_other_modes()
+    except UsageError:
+        raise
+    except NodelifeError as error:  # recording needs no broker
+        log.warning("cannot sweep", error=str(error))
     if not service.observe_only:
         lease.claim(service.api, service.database_id)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
-    readers = [Reader(service, stream, holder, stop) for stream in streams]
+    vitals = Vitals(settings.heartbeat_file)
+    readers = [Reader(service, stream, holder, stop, vitals.part(stream.name)) for stream in streams]
     threads = [threading.Thread(target=reader.run, name=reader.stream.name, daemon=True) for reader in readers]
     threads.append(
-        threading.Thread(target=announcer.run, args=(service.store, service.api, settings, stop), daemon=True)
+        threading.Thread(
+            target=announcer.run,
+            args=(service.store, service.api, settings, stop, vitals.part("announcements")),
+            daemon=True,
+        )
     )
     hypervisors = Switch(service, holder, stop)
     threads.append(threading.Thread(target=hypervisors.run, name="hypervisors", daemon=True))
+    vitals.start()
     for thread in threads:
         thread.start()
     log.info("watcher ready", cluster=service.store.cluster, server=service.api.host, database=service.database_id)
-    _sweep_until(stop, service, broker, settings)
+    _sweep_until(stop, service, broker, vitals.part("sweeper"))
     for reader in readers:
         reader.release()
     hypervisors.release()
@@ -73,16 +84,17 @@ def _check_access(service: Service, stream: Stream) -> None:
             raise
 
 
-def _sweep_until(stop: threading.Event, service: Service, broker: Broker, settings: Settings) -> None:
-    sweeps = 0
-    while not stop.wait(SWEEP_SECONDS):
+def _sweep_until(stop: threading.Event, service: Service, broker: Broker, part: Part) -> None:
+    """A broker that is away fails the workers' health, and not ours: a restart would only interrupt the recording."""
+    last_error = ""
+    while not stop.wait(1 if last_error else SWEEP_SECONDS):
         try:
             if (room := WINDOW - broker.waiting()) > 0:
                 with service.store.statements() as tx:
                     broker.publish(work.sweep(tx, room))
-            if sweeps % HEALTH_EVERY == 0:
-                show_health(settings)
-            sweeps += 1
+            last_error = ""
         except NodelifeError as error:
-            log.warning("cannot sweep", error=str(error))
-            stop.wait(1)
+            if str(error) != last_error:
+                log.warning("cannot sweep", error=str(error))
+            last_error = str(error)
+        part.succeeded()

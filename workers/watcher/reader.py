@@ -1,27 +1,29 @@
 """Lists and watches one stream while this process holds its lease."""
 
-import queue
+import functools
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 
 import msgspec
 import structlog
 
-from lifecycle.kube.api import Event, Page
-from lifecycle.kube.errors import ApiError
+from lifecycle.kube.api import Page, Query
+from lifecycle.kube.errors import ApiError, seconds_to_wait
 from lifecycle.kube.nodes import cluster_id
 from lifecycle.model import work
 from lifecycle.model.audit import Action, Transition, rule
-from lifecycle.model.errors import NodelifeError
+from lifecycle.model.errors import DatabaseError, NodelifeError, OutdatedError
 from lifecycle.model.text import format_rfc3339
 from lifecycle.store import audit_log, streams
-from lifecycle.store.database import OutdatedError
-from lifecycle.store.streams import ABSENT
+from lifecycle.store.streams import ABSENT, LISTING
 from lifecycle.store.work import wake_all_listeners
 from workers.service import Service
+from workers.vitals import Part
+from workers.watcher.inbox import BATCH_SIZE, Inbox, Seen
+from workers.watcher.isolation import apply_each
 from workers.watcher.stream import Batch, Change, Stream
 
 RETRY_SECONDS = 1
@@ -29,55 +31,47 @@ ABSENT_SECONDS = 2  # between looks for a CRD that is not installed
 RENEW_SECONDS = 2
 QUIET_SECONDS = 0.1  # a backlog arrives in one burst, so a pause means that we have caught up
 WATCH_SECONDS = 10  # short, because this bounds how long a dead connection can pass for a quiet cluster
-BATCH_SIZE = 500
+
+REPLAYED = "no watcher was reading; it has caught up on the changes that the API server had"
+EXPIRED = "the API server no longer had the changes, so some may be missing"
+DIFFERED = "the cluster differed from the record, as after a restore of etcd, so some changes are missing"
 
 log = structlog.get_logger()
 
 
-class _Versioned(msgspec.Struct, rename="camel"):
-    resource_version: str
-
-
-class _Head(msgspec.Struct):
-    metadata: _Versioned
-
-
-_decode_head = msgspec.json.Decoder(_Head).decode
-
-
-def _version_of(event: Event) -> str:
-    return _decode_head(event.object).metadata.resource_version
-
-
 class Reader:
-    def __init__(self, service: Service, stream: Stream, holder: str, stop: threading.Event) -> None:
+    def __init__(self, service: Service, stream: Stream, holder: str, stop: threading.Event, part: Part) -> None:
         self.stream = stream
-        self._service, self._api, self._holder, self._stop = service, service.api, holder, stop
-        self._last_error = ""
+        self._service, self._api, self._holder, self._stop, self._part = service, service.api, holder, stop, part
+        self._position: str | None = None  # as stored
 
     def run(self) -> None:
         while not self._stop.is_set():
+            pause: float = RETRY_SECONDS
             try:
                 with self._service.store.statements() as tx:
                     stored = streams.acquire(tx, self.stream.name, self._holder)
                 if stored:
+                    self._position = stored.position
                     self._read(stored)
+                self._part.succeeded()
             except OutdatedError:
                 log.info("standing by", stream=self.stream.name)
             except Exception as error:
                 self._report(error)
-            self._stop.wait(RETRY_SECONDS)
+                pause = seconds_to_wait(error, RETRY_SECONDS)
+            self._stop.wait(pause)
 
     def release(self) -> None:
         with suppress(NodelifeError), self._service.store.statements() as tx:
             streams.release(tx, self.stream.name, self._holder)
 
     def _report(self, error: Exception) -> None:
-        if str(error) != self._last_error:
+        if str(error) != self._part.problem:
             log.warning(
                 "cannot watch", stream=self.stream.name, error=str(error), exc_info=not isinstance(error, NodelifeError)
             )
-        self._last_error = str(error)
+        self._part.failed(error)
         with suppress(NodelifeError), self._service.store.statements() as tx:
             streams.go_blind(tx, self.stream.name, self._holder)
 
@@ -86,8 +80,29 @@ class Reader:
         self, position: str, *, is_current: bool, is_late: bool = False, is_first_look: bool = False
     ) -> Iterator[Batch]:
         with self._service.state.waking() as (tx, wakes):
-            streams.advance(tx, self.stream.name, self._holder, position, is_current=is_current)
+            streams.advance(tx, self.stream.name, self._holder, position, since=self._position, is_current=is_current)
             yield Batch(tx, wakes, is_late, is_first_look)
+        self._position = position
+        self._part.succeeded()
+
+    def _record(
+        self, position: str, changes: Sequence[Change], after: Callable[[Batch, int], None] | None = None, **flags: bool
+    ) -> int:
+        """In one transaction, which `after` may add to. Returns how many audit rows the changes took."""
+
+        def commit(apply: Callable[[Batch, Sequence[Change]], int]) -> int:
+            with self._batch(position, **flags) as batch:
+                rows = apply(batch, changes) if changes else 0
+                if after:
+                    after(batch, rows)
+            return rows
+
+        try:
+            return commit(self.stream.apply)
+        except DatabaseError:
+            raise
+        except Exception:
+            return commit(functools.partial(apply_each, self.stream))
 
     def _read(self, stored: streams.Stream) -> None:
         try:
@@ -99,15 +114,16 @@ class Reader:
             return
         if cluster_id(self._api) != self._service.store.cluster:
             raise NodelifeError(f"{self._api.host} is now another cluster. Restart nodelife to work on that one")
-        position = stored.position
+        position, blind_since = stored.position, stored.seen_at
         if not position or position == ABSENT or self._is_from_the_future(position, horizon):
             position = horizon = self._list(stored, horizon)
+            blind_since = None
         try:
-            self._follow(position, int(horizon), stored.seen_at)
+            self._follow(position, int(horizon), blind_since)
         except ApiError as error:
             if error.code != 410:
                 raise
-            with self._batch(streams.LISTING, is_current=False) as batch:
+            with self._batch(LISTING, is_current=False) as batch:
                 streams.go_blind(batch.tx, self.stream.name, self._holder)
 
     def _cached_version(self) -> str:
@@ -132,115 +148,83 @@ class Reader:
         self._stop.wait(ABSENT_SECONDS - RETRY_SECONDS)
 
     def _list(self, stored: streams.Stream, horizon: str) -> str:
-        """Compare all there is with our copies. Deletions are inferred only from a complete list."""
+        """Begin anew from what there is now."""
         is_first, is_late = stored.seen_at is None, stored.position != ABSENT
-        position, listed = horizon, set[str]()
-        for page in (
-            self._api.pages(self.stream.path, msgspec.Raw, self.stream.query) if self.stream.keeps_copies else ()
-        ):
+
+        def mark_the_gap(batch: Batch, _: int) -> None:
+            if stored.seen_at and is_late:
+                self._record_gap(batch, stored.seen_at, EXPIRED)
+
+        if self.stream.keeps_copies:
+            return self._compare({}, LISTING, mark_the_gap, is_late=is_late, is_first_look=is_first)
+        self._record(horizon, (), mark_the_gap, is_current=True)
+        return horizon
+
+    def _compare(self, query: Query, meanwhile: str, after: Callable[[Batch, int], None], **flags: bool) -> str:
+        """Compare a list with our copies, and return its version. Deletions are inferred only from all of it."""
+        position, listed, rows = "", set[str](), 0
+        for page in self._api.pages(self.stream.path, msgspec.Raw, {**self.stream.query, **query}):
             position, changes = page.metadata.version, [Change(item) for item in page.items or ()]
             listed.update(map(self.stream.identify, changes))
-            with self._batch(streams.LISTING, is_current=False, is_late=is_late, is_first_look=is_first) as batch:
-                self.stream.apply(batch, changes)
-        with self._batch(position, is_current=True, is_late=is_late, is_first_look=is_first) as batch:
-            if self.stream.keeps_copies:
-                self.stream.keep_only(batch, listed)
-            if stored.seen_at and is_late:
-                self._record_gap(
-                    batch, stored.seen_at, "the API server no longer had the changes, so some may be missing"
-                )
+            rows += self._record(meanwhile, changes, None, is_current=False, **flags)
+        with self._batch(position, is_current=True, **flags) as batch:
+            after(batch, rows + self.stream.keep_only(batch, listed))
         return position
+
+    def _verify(self, position: str, blind_since: datetime) -> str:
+        """A watch from our old position goes on without a word if etcd was restored, and has since passed it."""
+
+        def mark_the_gap(batch: Batch, rows: int) -> None:
+            if rows:
+                self._record_gap(batch, blind_since, DIFFERED)
+
+        exact = {"resourceVersion": position, "resourceVersionMatch": "Exact"}
+        try:
+            return self._compare(exact, position, mark_the_gap, is_late=True)
+        except ApiError as error:
+            if error.code != 410:  # etcd has compacted it, as the stream is quiet
+                raise
+        return self._compare({}, LISTING, mark_the_gap, is_late=True)
 
     def _record_gap(self, batch: Batch, since: datetime, why: str) -> None:
         if self.stream.records:
-            cluster, detail = batch.tx.cluster, {"since": since.isoformat()}
+            actor, detail = rule("watcher", why), {"since": since.isoformat()}
             row = Transition(
-                "Stream",
-                self.stream.name,
-                cluster,
-                Action.GAP,
-                rule("watcher", why),
-                format_rfc3339(since),
-                detail=detail,
+                "Stream", self.stream.name, batch.tx.cluster, Action.GAP, actor, format_rfc3339(since), detail=detail
             )
             audit_log.record(batch.tx, [row])
 
     def _follow(self, position: str, horizon: int, blind_since: datetime | None) -> None:
         """Events up to `horizon` had happened before we connected."""
-        is_caught_up, renewed_at = False, time.monotonic()
-        with self._inbox(position) as inbox:
+        is_caught_up, is_gap_marked, listed_at, renewed_at = False, False, 0, time.monotonic()
+
+        def mark_the_gap(batch: Batch, rows: int) -> None:
+            if rows and blind_since and not is_gap_marked:
+                self._record_gap(batch, blind_since, REPLAYED)
+
+        watch = functools.partial(self._api.watch, self.stream.path, query=self.stream.query, seconds=WATCH_SECONDS)
+        with Inbox(watch, position) as inbox:
             while not self._stop.is_set():
-                events = _take(inbox, RENEW_SECONDS if is_caught_up else QUIET_SECONDS)
-                changes: dict[bool, list[Change]] = {True: [], False: []}
-                for event in events:
-                    position = _version_of(event)
-                    if event.type != "BOOKMARK":
-                        changes[int(position) <= horizon].append(Change(event.object, event.type == "DELETED"))
-                has_arrived = not events or int(position) >= horizon
-                is_current = (is_caught_up or has_arrived) and len(events) < BATCH_SIZE
-                with self._batch(position, is_current=is_current) as batch:
-                    if changes[True] and self.stream.apply(batch._replace(is_late=True), changes[True]) and blind_since:
-                        self._record_gap(batch, blind_since, "no watcher was reading; every change was caught up on")
-                        blind_since = None
-                    if changes[False]:
-                        self.stream.apply(batch, changes[False])
-                if has_arrived and not is_caught_up:
-                    is_caught_up, self._last_error = True, ""
+                events = inbox.take(RENEW_SECONDS if is_caught_up else QUIET_SECONDS)
+                if late := [one for one in events if listed_at < one.version <= horizon]:
+                    position = str(late[-1].version)
+                    rows = self._record(position, _changes(late), mark_the_gap, is_current=False, is_late=True)
+                    is_gap_marked |= rows > 0
+                if not is_caught_up and events and events[-1].version < horizon:
+                    continue
+                if not is_caught_up and blind_since and self.stream.keeps_copies:
+                    listed_at = int(position := self._verify(position, blind_since))
+                fresh = [one for one in events if one.version > max(listed_at, horizon)]
+                position = str(fresh[-1].version) if fresh else position
+                self._record(position, _changes(fresh), is_current=len(events) < BATCH_SIZE)
+                if not is_caught_up:
+                    is_caught_up = True
                     with self._service.store.statements() as tx:  # a crash may have cost them a wake-up
                         self._service.publish(wake_all_listeners(tx))
                 if time.monotonic() - renewed_at >= RENEW_SECONDS:
                     renewed_at = time.monotonic()
                     self.stream.on_current()
 
-    @contextmanager
-    def _inbox(self, position: str) -> Iterator["queue.Queue[Event | Exception]"]:
-        """A thread reads the connection, so that events pile up into a batch while the last one commits."""
-        inbox: queue.Queue[Event | Exception] = queue.Queue(2 * BATCH_SIZE)
-        closed = threading.Event()
 
-        def watch(version: str) -> Iterator[Event]:
-            return self._api.watch(self.stream.path, version, self.stream.query, seconds=WATCH_SECONDS)
-
-        def deliver(item: Event | Exception) -> None:
-            while not closed.is_set():
-                with suppress(queue.Full):
-                    inbox.put(item, timeout=1)
-                    return
-
-        def pump(events: Iterator[Event], version: str) -> None:
-            try:
-                while not closed.is_set():
-                    began = time.monotonic()
-                    for event in events:
-                        version = _version_of(event)
-                        deliver(event)
-                        if closed.is_set():
-                            return
-                    closed.wait(
-                        max(0, 0.2 - (time.monotonic() - began))
-                    )  # a server that is going away ends each at once
-                    events = watch(version)
-            except Exception as error:
-                deliver(error)
-
-        threading.Thread(target=pump, args=(watch(position), position), daemon=True).start()
-        try:
-            yield inbox
-        finally:
-            closed.set()
-
-
-def _take(inbox: "queue.Queue[Event | Exception]", seconds: float) -> list[Event]:
-    """What has arrived, waiting this long for the first. An error is raised once the events before it are taken."""
-    events: list[Event] = []
-    with suppress(queue.Empty):
-        while len(events) < BATCH_SIZE:
-            item = inbox.get(block=not events, timeout=seconds)
-            if isinstance(item, Event):
-                events.append(item)
-            elif events:
-                inbox.put(item)
-                break
-            else:
-                raise item
-    return events
+def _changes(events: Sequence[Seen]) -> list[Change]:
+    return [one.change for one in events if one.change]

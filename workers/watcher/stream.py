@@ -5,13 +5,32 @@ from typing import NamedTuple
 
 from msgspec import Raw
 
+from lifecycle.model.decoding import decode
+from lifecycle.model.objects import Part
 from lifecycle.model.work import Wakes
 from lifecycle.store.state import SqlRecords
+
+
+class Head(Part, frozen=True):
+    """What can be read of any object, whatever else it holds."""
+
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+
+class _HasHead(Part, frozen=True):
+    metadata: Head
 
 
 class Change(NamedTuple):
     object: Raw
     is_deleted: bool = False
+
+    @property
+    def head(self) -> Head:
+        return decode(self.object, _HasHead).metadata
 
 
 class Batch(NamedTuple):
@@ -30,6 +49,7 @@ class Batch(NamedTuple):
 class Stream:
     name: str
     path: str
+    kind = ""  # in the audit trail, if that is not its name
     query: Mapping[str, str] = {}
     keeps_copies = True  # if not, it is never listed, and only followed
     records = True  # whether a gap in it is a gap in the audit trail
@@ -38,6 +58,9 @@ class Stream:
     def apply(self, batch: Batch, changes: Sequence[Change]) -> int:
         """Record the changes and wake whom they concern. Returns how many audit rows that took."""
         raise NotImplementedError
+
+    def pass_over(self, batch: Batch, change: Change) -> None:
+        """What must be done for a change that `apply` has failed on."""
 
     def identify(self, change: Change) -> str:
         """How `keep_only` will know this object."""

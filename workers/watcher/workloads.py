@@ -2,25 +2,22 @@
 
 from collections.abc import Sequence
 
-import msgspec
-
 from lifecycle.kube import paths
 from lifecycle.model import work
+from lifecycle.model.decoding import decode
 from lifecycle.model.volumes import Attachment
 from lifecycle.model.workloads import Pod, PodDisruptionBudget
 from lifecycle.reconcile.record_pods import record_pods
 from lifecycle.rules import wakes
 from workers.watcher.stream import Batch, Change, Stream
 
-_decode_pod = msgspec.json.Decoder(Pod).decode
-_decode_budget = msgspec.json.Decoder(PodDisruptionBudget).decode
-
 
 class PodStream(Stream):
     name, path, keeps_copies = work.PODS, paths.PODS, False
+    kind = "Pod"
 
     def apply(self, batch: Batch, changes: Sequence[Change]) -> int:
-        return record_pods(batch, ((_decode_pod(change.object), change.is_deleted) for change in changes))
+        return record_pods(batch, ((decode(change.object, Pod), change.is_deleted) for change in changes))
 
 
 class BudgetStream(Stream):
@@ -31,7 +28,9 @@ class BudgetStream(Stream):
 
     def apply(self, batch: Batch, changes: Sequence[Change]) -> int:
         for change in changes:
-            wakes.for_budget(batch.wakes, self._gists, _decode_budget(change.object), is_deleted=change.is_deleted)
+            wakes.for_budget(
+                batch.wakes, self._gists, decode(change.object, PodDisruptionBudget), is_deleted=change.is_deleted
+            )
         return 0
 
 
@@ -39,6 +38,6 @@ class AttachmentStream(Stream):
     name, path, keeps_copies, records = work.ATTACHMENTS, paths.ATTACHMENTS, False, False
 
     def apply(self, batch: Batch, changes: Sequence[Change]) -> int:
-        gone = (msgspec.json.decode(change.object, type=Attachment) for change in changes if change.is_deleted)
+        gone = (decode(change.object, Attachment) for change in changes if change.is_deleted)
         batch.wakes.topics.update(work.volumes_on(one.spec.node_name) for one in gone)
         return 0

@@ -15,7 +15,7 @@ from lifecycle.model.view import AuditedFields, NodeView, Place
 from lifecycle.rules.neighbours.table import NODE_SHIELDS
 
 _RECORDED_ANNOTATIONS = (names.NEEDS_UPDATE, names.PRESERVE, *NODE_SHIELDS.values())
-_REPORTS = (names.PROGRESS, names.WAITING, names.SKIPPED)  # what they say has rows of its own
+_REPORTS = (names.PROGRESS, names.WAITING, names.FAILING, names.SKIPPED)  # what they say has rows of its own
 _VERSION_FIELDS = {"kubelet": "kubeletVersion", "kernel": "kernelVersion", "os": "osImage"}
 MARKS_FIELD = f"annotation/{names.MARKS}"
 _WITHOUT_ROWS = (MARKS_FIELD, f"annotation/{names.MACHINE_SHIELD}")  # they say what we have to undo

@@ -3,8 +3,9 @@
 from msgspec.structs import replace
 
 from lifecycle.model.audit import Actor
+from lifecycle.model.decoding import LONG_AGO
 from lifecycle.model.neighbours import Activity, Doing
-from lifecycle.model.objects import LONG_AGO, Node
+from lifecycle.model.objects import Node
 from lifecycle.rules.neighbours.table import activity_on, is_handed_over
 
 

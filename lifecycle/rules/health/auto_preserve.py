@@ -1,7 +1,7 @@
 """Which of a group's failed members are preserved unasked."""
 
+from lifecycle.model.decoding import LONG_AGO
 from lifecycle.model.groups import Group
-from lifecycle.model.objects import LONG_AGO
 from lifecycle.model.operation import Kind
 from lifecycle.model.view import GroupNode
 from lifecycle.rules.rollout import slots

@@ -13,6 +13,8 @@ from lifecycle.rules.operation.hooks import hook_blocker
 
 def activity_of(node: Node, groups: Iterable[Group]) -> str:
     """The empty string if nothing is under way."""
+    if failing := node.annotations.get(names.FAILING):
+        return failing
     if (operation := (marks := marks_to_show(node)).operation) is None:
         in_line = "waiting for its turn to be terminated" if names.TERMINATE in node.annotations else ""
         return node.annotations.get(names.WAITING, in_line)

@@ -7,9 +7,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from lifecycle.model.audit import Actor, ActorKind, rule
+from lifecycle.model.decoding import LONG_AGO
 from lifecycle.model.effects import soonest
 from lifecycle.model.neighbours import Doing
-from lifecycle.model.objects import LONG_AGO
 from lifecycle.model.operation import Blocker, Kind, Operation, Plan, RequestedAction, Slot
 from lifecycle.model.snapshot import GroupSnapshot, RolloutRecord
 from lifecycle.model.view import GroupNode

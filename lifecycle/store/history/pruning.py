@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
 from lifecycle.model.audit import Action, ActorKind
-from lifecycle.store.database import DatabaseError, Store, to_json
+from lifecycle.model.errors import DatabaseError
+from lifecycle.store.database import Store, to_json
 from lifecycle.store.history import search
 from lifecycle.store.history.search import Row, Where
 

@@ -1,0 +1,48 @@
+"""Making known that a node's pass keeps failing: on the Node, on its operation and in the audit trail."""
+
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from lifecycle.kube.errors import ApiError, UnreachableError
+from lifecycle.model import names, work
+from lifecycle.model.audit import Action, Transition, rule
+from lifecycle.model.errors import DatabaseError, NodelifeError
+from lifecycle.model.objects import Node
+from lifecycle.model.operation import Blocker
+from lifecycle.model.text import printable
+from lifecycle.reconcile.context import ReconcileContext
+from lifecycle.rules.operation import phases
+
+OF_AN_OUTAGE = 7  # failures, which take longer than an API server's restart
+LONGEST_CAUSE = 1000
+
+
+def _failures_to_report(error: Exception) -> int:
+    is_busy = isinstance(error, ApiError) and (error.code in (401, 429) or error.code > 500)
+    return OF_AN_OUTAGE if is_busy or isinstance(error, UnreachableError) else work.FAILURES_TO_REPORT
+
+
+def report(ctx: ReconcileContext, error: Exception) -> None:
+    """It reads as little as it can, as the cause may be in what the pass has read."""
+    if isinstance(error, DatabaseError) or ctx.claim.failures + 1 < _failures_to_report(error):
+        return
+    said = str(error) if isinstance(error, NodelifeError) else f"an error in nodelife, see the worker's log: {error!r}"
+    cause = f"Its pass keeps failing: {printable(said[:LONGEST_CAUSE])}"
+    with suppress(NodelifeError):
+        ctx.cluster.report_on_node(ctx.key.name, ctx.key.uid, names.FAILING, cause)
+    with suppress(NodelifeError), ctx.commit() as (tx, wakes):
+        operation = tx.read_reconcile_state(ctx.key).operation
+        row = Transition(work.NODE, ctx.key.name, ctx.key.uid, Action.STUCK, rule("pass", cause), None, "Failing")
+        row = replace(row, dedupe=f"failing:{ctx.key.uid}:{operation.id if operation else ctx.now().date()}")
+        if operation:
+            stuck = phases.wait_for(operation, Blocker("Failing", cause, is_stuck=True), ctx.now()).operation
+            tx.save_operation(stuck)
+            wakes.add(work.group_key(operation.group), urgent=False)
+            row = phases.row_of(operation, replace(row, detail={"kind": operation.kind}))
+        tx.record([row])
+
+
+def clear(ctx: ReconcileContext, node: Node | None) -> None:
+    if node and names.FAILING in node.annotations:
+        ctx.cluster.report_on_node(node.name, node.uid, names.FAILING, None)

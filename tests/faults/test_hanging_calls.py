@@ -1,0 +1,102 @@
+"""A call that hangs ends at its deadline, and meanwhile holds only its share of the threads."""
+
+import threading
+from types import SimpleNamespace
+
+import pytest
+from kubernetes.client import Configuration
+
+from lifecycle.kube import api, deadlines
+from lifecycle.kube.errors import UnreachableError
+from lifecycle.model import names
+from lifecycle.model.errors import DeferredError, NodelifeError
+from lifecycle.model.provider import Outcome, Target
+from lifecycle.providers import guard
+from nodelife.sandbox.waiting import until
+from tests.faults.dripping import Dripping
+from tests.providers.asking import ask, provider
+from tests.sandbox.admission import SilentWebhook
+from workers import notifier
+from workers.shares import Shares
+
+
+@pytest.fixture
+def dripping():
+    with Dripping() as dripping:
+        yield dripping
+
+
+def test_a_dripping_provider_is_cut_off_and_leaves_no_thread_or_socket(dripping, monkeypatch):
+    monkeypatch.setattr(guard, "LIMIT_SECONDS", 0.3)
+    answer = provider(None, webhook={"url": dripping.url}).call(ask(Target("n1", "uid")))
+    assert (answer.outcome, answer.was_turned_away) == (Outcome.RETRY, False)
+    until(lambda: dripping.given_up == 1, what="the socket to close")
+    assert not [thread for thread in threading.enumerate() if "provider" in thread.name]
+
+
+def test_a_dripping_api_server_is_cut_off_and_no_call_begins_after_the_deadline(dripping):
+    configuration = Configuration(host=dripping.url.rstrip("/"))
+    configuration.proxy = None
+    with deadlines.within(0.3):
+        with pytest.raises(UnreachableError, match="timed out"):
+            api.Api(configuration).call("GET", "/version")
+        with pytest.raises(deadlines.OverdueError):
+            api.Api(configuration).call("GET", "/version")
+    assert dripping.calls == 1
+
+
+def test_a_dripping_notification_is_cut_off(dripping, monkeypatch):
+    monkeypatch.setattr(notifier, "LIMIT_SECONDS", 6)
+    monkeypatch.setattr(notifier, "_line", str)
+    (destination,) = notifier.notifiers(f"json://{dripping.host}/", "")
+    with pytest.raises(NodelifeError, match="did not answer within 6 s"):
+        list(destination.deliver([SimpleNamespace(action="lost", name="n1")]))
+    until(lambda: dripping.given_up == dripping.calls, what="the socket to close")
+
+
+def test_a_service_gets_its_share_and_whoever_was_deferred_is_woken_in_turn():
+    woken = []
+    shares = Shares(1, woken.append)
+    with shares.of("hung", "a"):
+        for key in "bc":
+            with pytest.raises(DeferredError), shares.of("hung", key):
+                pass
+        with shares.of("second", "d"), shares.of("third", "e"), pytest.raises(DeferredError), shares.of("4th", "f"):
+            pass
+        assert woken == ["f"]
+    assert woken == ["f", "b"]
+
+
+def test_a_person_is_served_while_a_provider_hangs(world, running, dripping):
+    mine, hung = world.loaded_node(), world.nodes(20, labels={"hung": ""})
+    selector = {"matchLabels": {"pool": world.name, "hung": ""}}
+    rollout = {"maxUnavailable": 20}
+    spec = {"selector": selector, "provider": {"webhook": {"url": dripping.url}}, "rollout": rollout}
+    world.stage.add_group(world.name, spec)
+    world.wait_group("Idle")
+    for node in hung:
+        world.annotate(node, {names.TERMINATE: names.SCALE_DOWN})
+    until(lambda: [one.phase for one in world.operations()] == ["Acting"] * 20, 60, "all to be with the provider")
+
+    until(lambda: dripping.given_up >= 4 and dripping.calls == dripping.given_up + 4, 30, "the next four calls")
+    given_up = dripping.given_up
+    world.hold(mine)
+    world.wait_for(mine, names.DRAINED)
+    assert (dripping.given_up - given_up < 4, dripping.calls - dripping.given_up <= 4) == (True, True)
+
+
+def test_a_person_is_served_while_an_admission_webhook_hangs(world, running):
+    *drained, mine = world.nodes(11)
+    for node in drained:
+        world.pod(f"on-{node}", node)
+    world.ready()
+    with SilentWebhook(world.box, world.name) as webhook:
+        for node in drained:
+            world.hold(node, force=True)
+        until(lambda: len(webhook.asked) == 4 and all(map(world.is_cordoned, drained)), what="all to be cordoned")
+        world.hold(mine)
+        world.wait_for(mine, names.DRAINED)
+        assert len(webhook.asked) == 4
+        webhook.may_answer.set()
+        for node in drained:
+            world.wait_for(node, names.DRAINED)

@@ -1,0 +1,71 @@
+"""A watch whose events pile up into a batch while the last batch commits."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import NamedTuple, Self
+
+from lifecycle.kube.api import Event
+from workers.watcher.stream import Change
+
+BATCH_SIZE = 500
+
+
+class Seen(NamedTuple):
+    version: int
+    change: Change | None  # None for a bookmark
+
+
+class Inbox:
+    """`watch` connects from a version. A thread reads for the length of a `with` block."""
+
+    def __init__(self, watch: Callable[[str], Iterator[Event]], version: str) -> None:
+        self._watch, self._version = watch, version
+        self._items: queue.Queue[Seen | Exception] = queue.Queue(2 * BATCH_SIZE)
+        self._closed = threading.Event()
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._pump, args=(self._watch(self._version),), daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed.set()
+
+    def take(self, seconds: float) -> list[Seen]:
+        """What has arrived, waiting this long for the first. An error is raised once the events before it are taken."""
+        events: list[Seen] = []
+        with suppress(queue.Empty):
+            while len(events) < BATCH_SIZE:
+                item = self._items.get(block=not events, timeout=seconds)
+                if isinstance(item, Seen):
+                    events.append(item)
+                elif events:
+                    self._items.put(item)
+                    break
+                else:
+                    raise item
+        return events
+
+    def _pump(self, events: Iterator[Event]) -> None:
+        try:
+            while not self._closed.is_set():
+                began = time.monotonic()
+                for event in events:
+                    change = Change(event.object, event.type == "DELETED")
+                    self._version = change.head.resource_version
+                    self._deliver(Seen(int(self._version), None if event.type == "BOOKMARK" else change))
+                    if self._closed.is_set():
+                        return
+                # A server that is going away ends each at once.
+                self._closed.wait(max(0, 0.2 - (time.monotonic() - began)))
+                events = self._watch(self._version)
+        except Exception as error:
+            self._deliver(error)
+
+    def _deliver(self, item: Seen | Exception) -> None:
+        while not self._closed.is_set():
+            with suppress(queue.Full):
+                self._items.put(item, timeout=1)
+                return

@@ -13,6 +13,8 @@ from lifecycle.model.text import digest
 from lifecycle.model.work import Wakes, WorkLease, owner_of
 from lifecycle.reconcile.ports import Ports, Records
 
+ADMISSION = "admission"  # the webhooks behind a write, as an outside service
+
 
 class ReconcileContext:
     def __init__(self, ports: Ports, claim: WorkLease, stored: ReconcileState) -> None:

@@ -24,7 +24,7 @@ from lifecycle.model.provider import Provider
 from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.workloads import Leftovers
 from lifecycle.reconcile import evacuation, evicting, failing, machine, reads, withdrawing, writes
-from lifecycle.reconcile.context import ReconcileContext
+from lifecycle.reconcile.context import ADMISSION, ReconcileContext
 from lifecycle.reconcile.journal import Journal
 from lifecycle.rules.node.decide import decide
 
@@ -80,9 +80,9 @@ def _service_behind(snapshot: NodeSnapshot, effect: Effect) -> Provider | str | 
             return effect.known.neighbour
         case Evict():  # admission webhooks are mostly chosen by namespace
             pods = [*(one.pod for one in effect.removals), *(one.pod for one in effect.detachments)]
-            return "admission " + " ".join(sorted({pod.metadata.namespace for pod in pods}))
+            return " ".join([ADMISSION, *sorted({pod.metadata.namespace for pod in pods})])
         case RemoveNode() | Withdraw():
-            return "admission"
+            return ADMISSION
     return None
 
 

@@ -16,7 +16,7 @@ from nodelife.history import times
 NOW, LONGEST = datetime(2030, 1, 1, tzinfo=UTC), text.duration("999999w")
 
 
-def _node(key, value):
+def node_with(key, value):
     return Node(Metadata("n1", uid="uid", resource_version="1", annotations={key: value}))
 
 
@@ -26,7 +26,7 @@ def _use(at):
 
 
 def hold(value):
-    node = _node(names.DRAIN_PREFIX + "a", value)
+    node = node_with(names.DRAIN_PREFIX + "a", value)
     (read,) = holds.read_holds(node.annotations)
     to_json([node_diff.view_of(node), node_diff.describe({}, node)])
     if options := read.options:
@@ -38,15 +38,15 @@ def hold(value):
 
 def mark(value):
     with suppress(UnreadableError):
-        read = marks.read_marks(node := _node(names.MARKS, value))
+        read = marks.read_marks(node := node_with(names.MARKS, value))
         assert marks.read_marks(marks.with_marks(node, read)).operation == read.operation
         for at in (read.operation.surged_at, read.operation.committed_at) if read.operation else ():
             _use(at)
 
 
 def annotation(value):
-    marks.read_progress(_node(names.PROGRESS, value))
-    termination.read_termination(_node(names.TERMINATE, value))
+    marks.read_progress(node_with(names.PROGRESS, value))
+    termination.read_termination(node_with(names.TERMINATE, value))
     groups.read_halt("n1", value)
     with suppress(msgspec.DecodeError):
         _use(groups.read_roll(value).at)

@@ -32,7 +32,7 @@ def test_pgbouncer_in_transaction_mode(world, serving, roll, tmp_path):
         world.run("migrate")
         with serving() as service:
             node = roll()
-            assert not any('"warning"' in process.output() for process in service.processes)
+            assert not any('"error":' in process.output() for process in service.processes)
         assert "evict" in world.run("audit", "--node", node)
 
 

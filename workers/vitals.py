@@ -38,6 +38,9 @@ class Vitals:
     def part(self, name: str) -> Part:
         return self._parts.setdefault(name, Part())
 
+    def drop(self, name: str) -> None:
+        self._parts.pop(name, None)
+
     def start(self) -> None:
         threading.excepthook = _thread_has_died
         self.check()

@@ -9,7 +9,7 @@ from celery import signals
 
 from lifecycle.kube.nodes import cluster_id
 from lifecycle.model import work
-from lifecycle.model.errors import NodelifeError
+from lifecycle.model.errors import DeferredError, NodelifeError
 from lifecycle.model.settings import Settings
 from lifecycle.model.work import Due, WorkLease
 from lifecycle.reconcile.kinds import reconcile
@@ -56,6 +56,9 @@ class Worker:
         self._held.add(claim)
         try:
             after = reconcile(self._service.ports, claim)
+        except DeferredError:
+            with self._store.statements() as tx:
+                return due_work.defer(tx, claim)
         except Exception as error:
             failure = str(error) or repr(error)
             log.warning("pass failed", error=failure, exc_info=not isinstance(error, NodelifeError))

@@ -59,6 +59,22 @@ class WorkLease(NamedTuple):
         return {**self.key._asdict(), "lease": self.lease}
 
 
+class Callee(NamedTuple):
+    """The outside services that one call may wait for."""
+
+    kind: str
+    names: frozenset[str]
+
+
+def admission(*subjects: str) -> Callee:
+    """The webhooks behind a write. Those for pods are mostly chosen by namespace."""
+    return Callee("admission", frozenset(subjects))
+
+
+def machines(name: str) -> Callee:
+    return Callee("machines", frozenset({name}))
+
+
 class Wakes:
     """What a transaction makes due. Urgent work is published at once; the rest is left to the sweeper."""
 

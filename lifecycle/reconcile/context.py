@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime, timedelta
 
 from lifecycle.kube.errors import ApiError
+from lifecycle.model import work
 from lifecycle.model.audit import PendingWrite, StoredWrite
 from lifecycle.model.objects import Node
 from lifecycle.model.provider import Provider
@@ -12,8 +13,6 @@ from lifecycle.model.reconcile_state import ReconcileState
 from lifecycle.model.text import digest
 from lifecycle.model.work import Wakes, WorkLease, owner_of
 from lifecycle.reconcile.ports import Ports, Records
-
-ADMISSION = "admission"  # the webhooks behind a write, as an outside service
 
 
 class ReconcileContext:
@@ -28,10 +27,11 @@ class ReconcileContext:
     def now(self) -> datetime:
         return self.stored.now + timedelta(seconds=self.clock.monotonic() - self._began)
 
-    def calling(self, service: Provider | str) -> AbstractContextManager[None]:
+    def calling(self, callee: work.Callee | Provider) -> AbstractContextManager[None]:
         """Around a call that may hang, and around its pending write."""
-        name = service if isinstance(service, str) else f"{service.name} {digest(repr(service.spec))}"
-        return self._share_of(name, self.key)
+        if isinstance(callee, Provider):
+            callee = work.machines(f"{callee.name} {digest(repr(callee.spec))}")
+        return self._share_of(callee, self.key)
 
     def read_node(self, name: str, uid: str) -> Node | None:
         """None if it is gone. A new node with its name is a stranger."""

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from lifecycle.kube import paths
 from lifecycle.kube.errors import ApiError, UnreachableError
 from lifecycle.model import names, work
 from lifecycle.model.audit import Action, Transition, rule
@@ -14,12 +15,12 @@ from lifecycle.model.text import printable
 from lifecycle.reconcile.context import ReconcileContext
 from lifecycle.rules.operation import phases
 
-OF_AN_OUTAGE = 7  # failures, which take longer than an API server's restart
+OF_AN_OUTAGE = 6  # failures, which take 4 to 8 s
 LONGEST_CAUSE = 1000
 
 
 def _failures_to_report(error: Exception) -> int:
-    is_busy = isinstance(error, ApiError) and (error.code in (401, 429) or error.code > 500)
+    is_busy = isinstance(error, ApiError) and (error.code in (401, 429) or error.code >= 500)
     return OF_AN_OUTAGE if is_busy or isinstance(error, UnreachableError) else work.FAILURES_TO_REPORT
 
 
@@ -29,18 +30,21 @@ def report(ctx: ReconcileContext, error: Exception) -> None:
         return
     said = str(error) if isinstance(error, NodelifeError) else f"an error in nodelife, see the worker's log: {error!r}"
     cause = f"Its pass keeps failing: {printable(said[:LONGEST_CAUSE])}"
-    with suppress(NodelifeError):
+    with suppress(NodelifeError):  # if the API server is away, that is no one node's trouble
+        (body,) = ctx.cluster.find_bodies([paths.of(paths.NODES, ctx.key.name)])
+        _make_stuck(ctx, cause, is_news=names.FAILING not in (body or {}).get("metadata", {}).get("annotations", {}))
         ctx.cluster.report_on_node(ctx.key.name, ctx.key.uid, names.FAILING, cause)
-    with suppress(NodelifeError), ctx.commit() as (tx, wakes):
-        operation = tx.read_reconcile_state(ctx.key).operation
-        row = Transition(work.NODE, ctx.key.name, ctx.key.uid, Action.STUCK, rule("pass", cause), None, "Failing")
-        row = replace(row, dedupe=f"failing:{ctx.key.uid}:{operation.id if operation else ctx.now().date()}")
-        if operation:
-            stuck = phases.wait_for(operation, Blocker("Failing", cause, is_stuck=True), ctx.now()).operation
-            tx.save_operation(stuck)
+
+
+def _make_stuck(ctx: ReconcileContext, cause: str, *, is_news: bool) -> None:
+    row = Transition(work.NODE, ctx.key.name, ctx.key.uid, Action.STUCK, rule("pass", cause), None, "Failing")
+    row = replace(row, dedupe=f"failing:{ctx.key.uid}:{ctx.now():%F %H}")  # in case the annotation is refused too
+    with ctx.commit() as (tx, wakes):
+        if operation := tx.read_reconcile_state(ctx.key).operation:
+            tx.save_operation(phases.wait_for(operation, Blocker("Failing", cause, True), ctx.now()).operation)
             wakes.add(work.group_key(operation.group), urgent=False)
             row = phases.row_of(operation, replace(row, detail={"kind": operation.kind}))
-        tx.record([row])
+        tx.record([row] * is_news)
 
 
 def clear(ctx: ReconcileContext, node: Node | None) -> None:

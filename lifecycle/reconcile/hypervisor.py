@@ -10,7 +10,7 @@ from lifecycle.model import work
 from lifecycle.model.audit import PendingWrite, Transition
 from lifecycle.model.hypervisor import Host, Hypervisor, HypervisorSnapshot, Subject, Verb, Write
 from lifecycle.model.objects import Object
-from lifecycle.reconcile.context import ADMISSION, ReconcileContext
+from lifecycle.reconcile.context import ReconcileContext
 from lifecycle.rules.audit.object_diff import Described
 from lifecycle.rules.hypervisor.audit import as_ours, rows_for
 from lifecycle.rules.hypervisor.decide import requeue_for, writes
@@ -51,7 +51,7 @@ def _put_right(ctx: ReconcileContext, snapshot: HypervisorSnapshot) -> work.Requ
                 raise refusal
             return requeue_for(snapshot)
         try:
-            with ctx.calling(f"{ADMISSION} of hypervisors"):
+            with ctx.calling(work.admission("hypervisor objects")):
                 snapshot = _with_answer(snapshot, write.subject, _make(ctx, snapshot, write))
             tried.append(write)
         except ApiError as error:

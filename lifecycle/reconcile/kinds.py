@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from lifecycle.model import hypervisor, work
 from lifecycle.model.errors import DeferredError
+from lifecycle.model.reconcile_state import ReconcileState
 from lifecycle.model.work import WorkLease
 from lifecycle.reconcile import failing
 from lifecycle.reconcile.confirm_writes import confirm_writes
@@ -17,8 +18,6 @@ from lifecycle.reconcile.hypervisor import reconcile_hypervisor
 from lifecycle.reconcile.node import reconcile_node
 from lifecycle.reconcile.ports import Ports
 from lifecycle.reconcile.withdrawing import reconcile_detached_pods
-
-LONGEST_DEFERRAL = timedelta(seconds=8)
 
 RECONCILERS: dict[str, Callable[[ReconcileContext], work.Requeue]] = {
     work.NODE: reconcile_node,
@@ -34,8 +33,9 @@ def reconcile(ports: Ports, claim: WorkLease) -> work.Requeue:
         return work.Requeue()
     with ports.state.statements() as tx:
         asked_at, stored = ports.clock.monotonic(), tx.read_reconcile_state(claim.key)
-    if (server_now := ports.cluster.now()) is not None:
-        stored = stored.by_the_clock_of(server_now, timedelta(seconds=ports.clock.monotonic() - asked_at))
+    if _by_the_servers_clock(ports, stored, asked_at).skew:
+        ports.cluster.server_version()  # its last answer may be from before this machine was suspended
+        stored = _by_the_servers_clock(ports, stored, asked_at)
     if not ports.database_id or stored.acting_database != ports.database_id or not stored.knows_policies:
         return work.Requeue(topics=frozenset({work.PERMISSION}))
     ctx = ReconcileContext(ports, claim, stored)
@@ -43,10 +43,13 @@ def reconcile(ports: Ports, claim: WorkLease) -> work.Requeue:
         if stored.has_pending_writes:
             confirm_writes(ctx)
         after = RECONCILERS[claim.key.kind](ctx)
-    except DeferredError:  # it is woken when its turn comes, unless this worker dies first
-        after = work.Requeue(ctx.now() + LONGEST_DEFERRAL * (1 + ctx.clock.jitter()) / 2)
     except Exception as error:
-        if claim.key.kind == work.NODE:
+        if claim.key.kind == work.NODE and not isinstance(error, DeferredError):
             failing.report(ctx, error)
         raise
     return replace(after, at=after.at - stored.skew) if after.at else after
+
+
+def _by_the_servers_clock(ports: Ports, stored: ReconcileState, read_at: float) -> ReconcileState:
+    age, now = timedelta(seconds=ports.clock.monotonic() - read_at), ports.cluster.now()
+    return stored.by_the_clock_of(now, age) if now else stored

@@ -24,7 +24,7 @@ from lifecycle.model.provider import Provider
 from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.workloads import Leftovers
 from lifecycle.reconcile import evacuation, evicting, failing, machine, reads, withdrawing, writes
-from lifecycle.reconcile.context import ADMISSION, ReconcileContext
+from lifecycle.reconcile.context import ReconcileContext
 from lifecycle.reconcile.journal import Journal
 from lifecycle.rules.node.decide import decide
 
@@ -56,7 +56,7 @@ def reconcile_node(ctx: ReconcileContext) -> work.Requeue:
             failing.clear(ctx, snapshot.node)
             return decision.requeue
         try:
-            with ctx.calling(service) if (service := _service_behind(snapshot, decision.effect)) else nullcontext():
+            with ctx.calling(callee) if (callee := _callee(ctx, snapshot, decision.effect)) else nullcontext():
                 snapshot = _take(ctx, journal, snapshot, decision.effect)
         except DeferredError:
             journal.save()
@@ -67,7 +67,7 @@ def reconcile_node(ctx: ReconcileContext) -> work.Requeue:
     )
 
 
-def _service_behind(snapshot: NodeSnapshot, effect: Effect) -> Provider | str | None:
+def _callee(ctx: ReconcileContext, snapshot: NodeSnapshot, effect: Effect) -> Provider | work.Callee | None:
     """What may keep this effect waiting, other than the API server itself."""
     match effect:
         case CallProvider():
@@ -75,14 +75,16 @@ def _service_behind(snapshot: NodeSnapshot, effect: Effect) -> Provider | str | 
         case CheckProvider():
             return snapshot.group.provider if snapshot.group else None
         case ReadMachine():
-            return effect.neighbour
+            return work.machines(effect.neighbour)
         case ShieldMachine():
-            return effect.known.neighbour
-        case Evict():  # admission webhooks are mostly chosen by namespace
+            return work.machines(effect.known.neighbour)
+        case Evict():
             pods = [*(one.pod for one in effect.removals), *(one.pod for one in effect.detachments)]
-            return " ".join([ADMISSION, *sorted({pod.metadata.namespace for pod in pods})])
+            return work.admission(*(pod.metadata.namespace for pod in pods))
         case RemoveNode() | Withdraw():
-            return ADMISSION
+            return work.admission("leftover pods")
+        case WriteNode() | PostHalt() if ctx.claim.failures:  # the first try may be a person's cordon
+            return work.admission("failing writes")
     return None
 
 

@@ -22,7 +22,7 @@ from lifecycle.model.reconcile_state import ReconcileState
 from lifecycle.model.snapshot import GroupMemory, LoadBalancers, PastUpdate, RolloutRecord
 from lifecycle.model.view import GroupNode, NodeCount, NodeView
 from lifecycle.model.volumes import Attachment, LocalVolume
-from lifecycle.model.work import Key, Wakes, WorkLease
+from lifecycle.model.work import Callee, Key, Wakes, WorkLease
 from lifecycle.model.workloads import Leftovers, NodeWorkloads, Pod, PodDisruptionBudget
 
 
@@ -166,8 +166,8 @@ class Ports(Struct, frozen=True):
     provider_for: Callable[[Provider], ProviderClient]
     clock: Clock
     database_id: str | None  # None if this process only observes
-    # Around each call to the named outside service. It raises DeferredError if that has had its share of the threads.
-    share_of: Callable[[str, Key], AbstractContextManager[None]]
+    # Around each call to an outside service. It raises DeferredError if that has had its share of the threads.
+    share_of: Callable[[Callee, Key], AbstractContextManager[None]]
 
 
 class Batch(Protocol):

@@ -13,7 +13,7 @@ from lifecycle.model.groups import groups_of
 from lifecycle.model.marks import read_marks
 from lifecycle.model.objects import Node
 from lifecycle.model.workloads import Leftovers, Pod
-from lifecycle.reconcile.context import ADMISSION, ReconcileContext
+from lifecycle.reconcile.context import ReconcileContext
 from lifecycle.rules.drain.evictions import pod_row
 
 SETTLING_TIME = timedelta(seconds=1)  # for a ReplicaSet to drop the pod that it now has too many
@@ -53,6 +53,6 @@ def reconcile_detached_pods(ctx: ReconcileContext) -> work.Requeue:
         return work.Requeue()  # Kubernetes deletes the pods of a Node that has gone
     if not ((marks := read_marks(node)).cordoned and marks.operation):
         why = rule("leftovers", "no drain is under way on its node")
-        with ctx.calling(ADMISSION):
+        with ctx.calling(work.admission("leftover pods")):
             withdraw(ctx, node, Withdraw(Leftovers(tuple(pods)), why))
     return work.Requeue(topics=frozenset({work.node(node.name)}), is_waiting=True)

@@ -9,7 +9,7 @@ import msgspec
 import psycopg
 from psycopg.pq import TransactionStatus
 from sqlalchemy import URL, Engine, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError
+from sqlalchemy.exc import ArgumentError, DataError, DBAPIError, IntegrityError, InterfaceError, OperationalError
 
 from lifecycle.model.errors import DatabaseError, UsageError
 
@@ -88,11 +88,13 @@ def address_of(engine: Engine) -> str:
     return engine.url.host or ",".join(engine.url.normalized_query.get("host", ())) or "this machine"
 
 
-def is_outage(error: DBAPIError) -> bool:
-    """If not, the statement or one of its values is to blame."""
-    state = getattr(error.orig, "sqlstate", None) or ""
-    is_operational = isinstance(error, OperationalError | InterfaceError) and not state.startswith(_TOO_LARGE)
-    return is_operational or error.connection_invalidated or state in (_DENIED, _READ_ONLY, _IDLE_TOO_LONG)
+def is_about_a_value(error: DBAPIError) -> bool:
+    """Postgres or psycopg refuses this one, and would take another."""
+    return isinstance(error, DataError | IntegrityError) or _state(error).startswith(_TOO_LARGE)
+
+
+def _state(error: DBAPIError) -> str:
+    return getattr(error.orig, "sqlstate", None) or ""
 
 
 @contextmanager
@@ -101,10 +103,11 @@ def explained(engine: Engine) -> Iterator[None]:
     try:
         yield
     except DBAPIError as error:
-        if not is_outage(error):
+        is_away = isinstance(error, OperationalError | InterfaceError) and not is_about_a_value(error)
+        if not (is_away or error.connection_invalidated or _state(error) in (_DENIED, _READ_ONLY, _IDLE_TOO_LONG)):
             raise
-        if getattr(error.orig, "sqlstate", None) == _READ_ONLY:  # the primary may be another server by now
+        if _state(error) == _READ_ONLY:  # the primary may be another server by now
             engine.dispose()
-        where = engine.url.set(drivername="postgresql", host=address_of(engine), query={}).render_as_string()
+        where = engine.url.set(drivername="postgresql", query={}).render_as_string()
         cause = str(error.orig).partition("\n")[0]
         raise DatabaseError(f"cannot use the database {where}: {cause}. Check NODELIFE_DATABASE_URL") from error

@@ -167,6 +167,17 @@ def finish(tx: Tx, held: WorkLease, after: Requeue) -> bool:
     return bool(row and row[0])
 
 
+def defer(tx: Tx, held: WorkLease) -> bool:
+    """It is woken when its turn comes, unless its worker dies first. Says whether it is due again already."""
+    row = tx.run(
+        f"""UPDATE work SET lease = NULL, lease_until = NULL, is_urgent = is_urgent AND due_at < lease_until,
+                due_at = least({_WOKEN_AT}, now() + {LONGEST_BACKOFF} * (0.5 + random() / 2) * interval '1 second')
+            WHERE {_THIS} AND lease = :lease RETURNING due_at <= now(), {_NO_FSYNC}""",
+        **held.where(),
+    ).first()
+    return bool(row and row[0])
+
+
 def fail(tx: Tx, held: WorkLease, error: str) -> None:
     """Try again after an exponential backoff with jitter, or at the next event. Work is never dropped."""
     tx.run(

@@ -43,7 +43,6 @@ class Target:
             env = {"KUBECONFIG": str(self.proxy.kubeconfig_for(SERVICE_USER)), **self._env}
             self.service = stack.enter_context(self.stage.service(env, workers=2, watchers=2))
             database, cluster = self.stage.query("SELECT id::text, cluster FROM identity, clusters")[0]
-            self.dripping = stack.enter_context(Dripping())
             self.aside = stack.enter_context(ExitStack())
             self.broker = Broker(self.stage.servers.broker_url, database, cluster)
             self._stack = stack.pop_all()
@@ -129,13 +128,15 @@ def poison_objects(target):
 
 
 def hang_a_provider(target):
-    """For more nodes than the workers have threads. It hangs until the round ends."""
-    world, calls = target.aside.enter_context(World(target.stage)), target.dripping.calls
-    provider = {"webhook": {"url": target.dripping.url}}
-    target.stage.add_group(world.name, {"provider": provider, "rollout": {"maxUnavailable": 18}})
+    """Another group's, for more nodes than the workers have threads, and until calls have been cut off."""
+    world, dripping = target.aside.enter_context(World(target.stage)), target.aside.enter_context(Dripping())
+    spec = {"provider": {"webhook": {"url": dripping.url}}, "rollout": {"maxUnavailable": 18}}
+    target.stage.add_group(world.name, spec)
     world.wait_group("Idle", RESTART_SECONDS)
     world.nodes(18, annotations={names.TERMINATE: names.SCALE_DOWN})
-    until(lambda: target.dripping.calls >= calls + 4, RESTART_SECONDS, "the provider to be called")
+    until(lambda: dripping.given_up >= 4, RESTART_SECONDS, "calls to be cut off")
+    dripping.is_mended = True
+    target.aside.callback(until, lambda: not world.members(), RESTART_SECONDS, "the hung terminations to end")
 
 
 def restart_apiserver(target):
@@ -177,7 +178,7 @@ FAULTS = {
     fail_postgres_over: {"postgres"},
     make_postgres_read_only: {"postgres"},
     poison_objects: set(),
-    hang_a_provider: {"provider"},
+    hang_a_provider: set(),
     restart_apiserver: {"apiserver"},
     delay_requests: {"proxy"},
     delay_replies: {"proxy"},

@@ -1,6 +1,7 @@
 """A call that hangs ends at its deadline, and meanwhile holds only its share of the threads."""
 
 import threading
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +12,7 @@ from lifecycle.kube.errors import UnreachableError
 from lifecycle.model import names
 from lifecycle.model.errors import DeferredError, NodelifeError
 from lifecycle.model.provider import Outcome, Target
+from lifecycle.model.work import admission, machines
 from lifecycle.providers import guard
 from nodelife.sandbox.waiting import until
 from tests.faults.dripping import Dripping
@@ -55,16 +57,19 @@ def test_a_dripping_notification_is_cut_off(dripping, monkeypatch):
 
 
 def test_a_service_gets_its_share_and_whoever_was_deferred_is_woken_in_turn():
+    def is_deferred(callee, key):
+        with suppress(DeferredError), shares.of(callee, key):
+            return False
+        return True
+
     woken = []
     shares = Shares(1, woken.append)
-    with shares.of("hung", "a"):
-        for key in "bc":
-            with pytest.raises(DeferredError), shares.of("hung", key):
-                pass
-        with shares.of("second", "d"), shares.of("third", "e"), pytest.raises(DeferredError), shares.of("4th", "f"):
-            pass
-        assert woken == ["f"]
-    assert woken == ["f", "b"]
+    with shares.of(admission("hung", "team1"), "a"):
+        assert [is_deferred(admission("hung", team), team) for team in ("team2", "team3")] == [True, True]
+        with shares.of(admission("other"), "d"):
+            assert (is_deferred(admission("third"), "e"), is_deferred(machines("provider"), "f")) == (True, False)
+        assert woken == ["e"]
+    assert woken == ["e", "team2"]
 
 
 def test_a_person_is_served_while_a_provider_hangs(world, running, dripping):

@@ -299,5 +299,5 @@ def test_a_deletion_that_did_not_come_from_our_scale_down_is_known_for_anothers(
 
 
 def test_a_call_that_fails_before_any_write_says_so(pool):
-    answer = pool.provider(kubeconfigSecretRef={"name": "missing"}).call(ask(pool.add_machine("m1")))
+    answer = pool.provider(kubeconfigSecretRef={"name": "missing", "key": "value"}).call(ask(pool.add_machine("m1")))
     assert (answer.outcome is Outcome.DONE, answer.was_turned_away) == (False, True)

@@ -20,7 +20,7 @@ from lifecycle.rules.audit.object_diff import Described
 from lifecycle.rules.hypervisor.audit import for_the_watcher, rows_for
 from lifecycle.store import audit_log, objects, streams
 from workers.service import Service
-from workers.vitals import Part
+from workers.vitals import Vitals
 from workers.watcher.reader import Reader
 from workers.watcher.stream import Batch, Change, Stream
 
@@ -113,8 +113,8 @@ def _streams() -> list[Stream]:
 class Switch:
     """Starts and stops the readers as the Fleet says. While it says off, this costs one query a second."""
 
-    def __init__(self, service: Service, holder: str, stop: threading.Event) -> None:
-        self._service, self._holder, self._stop = service, holder, stop
+    def __init__(self, service: Service, holder: str, stop: threading.Event, vitals: Vitals) -> None:
+        self._service, self._holder, self._stop, self._vitals = service, holder, stop, vitals
         self._off = threading.Event()
         self._running: dict[Reader, threading.Thread] = {}
         self._has_positions = True  # an earlier watcher may have left some
@@ -142,7 +142,10 @@ class Switch:
 
     def _start(self) -> None:
         self._off, self._has_positions = threading.Event(), True
-        readers = [Reader(self._service, stream, self._holder, self._off, Part()) for stream in _streams()]
+        readers = [
+            Reader(self._service, stream, self._holder, self._off, self._vitals.part(stream.name))
+            for stream in _streams()
+        ]
         self._running = {one: threading.Thread(target=one.run, name=one.stream.name, daemon=True) for one in readers}
         for thread in self._running.values():
             thread.start()
@@ -150,8 +153,9 @@ class Switch:
     def _end(self) -> None:
         """Without positions the streams do not count as lagging, and are listed anew when they are next wanted."""
         self._off.set()
-        for thread in self._running.values():
+        for reader, thread in self._running.items():
             thread.join()
+            self._vitals.drop(reader.stream.name)
         self._running = {}
         with self._service.store.statements() as tx:
             streams.forget(tx, [stream.name for stream in _streams()])

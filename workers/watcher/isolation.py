@@ -8,7 +8,7 @@ from sqlalchemy.exc import DBAPIError
 from lifecycle.model.audit import Action, Transition, rule
 from lifecycle.model.text import digest, printable
 from lifecycle.model.work import Wakes
-from lifecycle.store.connections import is_outage
+from lifecycle.store.connections import is_about_a_value
 from workers.watcher.stream import Batch, Change, Stream
 
 log = structlog.get_logger()
@@ -24,11 +24,11 @@ def _apply(stream: Stream, batch: Batch, change: Change) -> int:
         with batch.tx.savepoint():
             rows = stream.apply(batch._replace(wakes=wakes), [change])
     except Exception as error:
-        if isinstance(error, DBAPIError) and is_outage(error):
+        if isinstance(error, DBAPIError) and not is_about_a_value(error):
             raise
         _report(stream, batch, change, error.orig if isinstance(error, DBAPIError) else error)
         stream.pass_over(batch, change)
-        return 1
+        return 0
     batch.wakes.keys |= wakes.keys
     batch.wakes.topics |= wakes.topics
     return rows

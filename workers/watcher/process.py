@@ -64,7 +64,7 @@ def run_watcher(service: Service, broker: Broker, settings: Settings) -> None:
             daemon=True,
         )
     )
-    hypervisors = Switch(service, holder, stop)
+    hypervisors = Switch(service, holder, stop, vitals)
     threads.append(threading.Thread(target=hypervisors.run, name="hypervisors", daemon=True))
     vitals.start()
     for thread in threads:

@@ -9,6 +9,7 @@ from datetime import datetime
 
 import msgspec
 import structlog
+from msgspec.structs import replace
 
 from lifecycle.kube.api import Page, Query
 from lifecycle.kube.errors import ApiError, seconds_to_wait
@@ -16,7 +17,7 @@ from lifecycle.kube.nodes import cluster_id
 from lifecycle.model import work
 from lifecycle.model.audit import Action, Transition, rule
 from lifecycle.model.errors import DatabaseError, NodelifeError, OutdatedError
-from lifecycle.model.text import format_rfc3339
+from lifecycle.model.text import digest, format_rfc3339
 from lifecycle.store import audit_log, streams
 from lifecycle.store.streams import ABSENT, LISTING
 from lifecycle.store.work import wake_all_listeners
@@ -87,22 +88,21 @@ class Reader:
 
     def _record(
         self, position: str, changes: Sequence[Change], after: Callable[[Batch, int], None] | None = None, **flags: bool
-    ) -> int:
-        """In one transaction, which `after` may add to. Returns how many audit rows the changes took."""
+    ) -> None:
+        """In one transaction. `after` may add to it, and is told how many audit rows the changes took."""
 
-        def commit(apply: Callable[[Batch, Sequence[Change]], int]) -> int:
+        def commit(apply: Callable[[Batch, Sequence[Change]], int]) -> None:
             with self._batch(position, **flags) as batch:
                 rows = apply(batch, changes) if changes else 0
                 if after:
                     after(batch, rows)
-            return rows
 
         try:
-            return commit(self.stream.apply)
+            commit(self.stream.apply)
         except DatabaseError:
             raise
         except Exception:
-            return commit(functools.partial(apply_each, self.stream))
+            commit(functools.partial(apply_each, self.stream))
 
     def _read(self, stored: streams.Stream) -> None:
         try:
@@ -162,13 +162,13 @@ class Reader:
 
     def _compare(self, query: Query, meanwhile: str, after: Callable[[Batch, int], None], **flags: bool) -> str:
         """Compare a list with our copies, and return its version. Deletions are inferred only from all of it."""
-        position, listed, rows = "", set[str](), 0
+        position, listed = "", set[str]()
         for page in self._api.pages(self.stream.path, msgspec.Raw, {**self.stream.query, **query}):
             position, changes = page.metadata.version, [Change(item) for item in page.items or ()]
             listed.update(map(self.stream.identify, changes))
-            rows += self._record(meanwhile, changes, None, is_current=False, **flags)
+            self._record(meanwhile, changes, after, is_current=False, **flags)
         with self._batch(position, is_current=True, **flags) as batch:
-            after(batch, rows + self.stream.keep_only(batch, listed))
+            after(batch, self.stream.keep_only(batch, listed))
         return position
 
     def _verify(self, position: str, blind_since: datetime) -> str:
@@ -192,14 +192,15 @@ class Reader:
             row = Transition(
                 "Stream", self.stream.name, batch.tx.cluster, Action.GAP, actor, format_rfc3339(since), detail=detail
             )
-            audit_log.record(batch.tx, [row])
+            once = f"gap:{batch.tx.cluster}:{self.stream.name}:{since.isoformat()}:{digest(why)}"
+            audit_log.record(batch.tx, [replace(row, dedupe=once)])
 
     def _follow(self, position: str, horizon: int, blind_since: datetime | None) -> None:
         """Events up to `horizon` had happened before we connected."""
-        is_caught_up, is_gap_marked, listed_at, renewed_at = False, False, 0, time.monotonic()
+        is_caught_up, listed_at, renewed_at = False, 0, time.monotonic()
 
         def mark_the_gap(batch: Batch, rows: int) -> None:
-            if rows and blind_since and not is_gap_marked:
+            if rows and blind_since:
                 self._record_gap(batch, blind_since, REPLAYED)
 
         watch = functools.partial(self._api.watch, self.stream.path, query=self.stream.query, seconds=WATCH_SECONDS)
@@ -208,8 +209,7 @@ class Reader:
                 events = inbox.take(RENEW_SECONDS if is_caught_up else QUIET_SECONDS)
                 if late := [one for one in events if listed_at < one.version <= horizon]:
                     position = str(late[-1].version)
-                    rows = self._record(position, _changes(late), mark_the_gap, is_current=False, is_late=True)
-                    is_gap_marked |= rows > 0
+                    self._record(position, _changes(late), mark_the_gap, is_current=False, is_late=True)
                 if not is_caught_up and events and events[-1].version < horizon:
                     continue
                 if not is_caught_up and blind_since and self.stream.keeps_copies:

@@ -103,7 +103,7 @@ def controller_manager(
 
 def scheduler(folder: Path, credentials: Credentials, kubeconfig: Path) -> Process:
     flags = {**CLIENT_FLAGS, "kubeconfig": kubeconfig}
-    return _server("kube-scheduler", folder, credentials, flags, free_port(), "/readyz")
+    return _server("kube-scheduler", folder, credentials, flags, free_port(), "/healthz")  # /readyz came with 1.31
 
 
 def _server(name: str, folder: Path, credentials: Credentials, flags: Flags, port: int, health_path: str) -> Process:

@@ -7,6 +7,7 @@ import subprocess
 from contextlib import ExitStack, contextmanager
 
 import psycopg
+import pytest
 from sqlalchemy import make_url
 
 from lifecycle.store.connections import connect
@@ -81,7 +82,8 @@ def pgbouncer(url, folder):
     """In transaction mode, with so few connections that they keep changing hands. Yields its URL."""
     server, port = make_url(url), free_port()
     program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
-    assert program, "install pgbouncer"
+    if program is None:
+        pytest.skip("pgbouncer is not on PATH")
     (folder / "users.txt").write_text(f'"{server.username}" "{server.password}"\n')
     settings = {"listen_addr": LOOPBACK, "listen_port": port, "unix_socket_dir": "", "pool_mode": "transaction"}
     settings |= {"auth_type": "scram-sha-256", "auth_file": "users.txt", "default_pool_size": 5}

@@ -107,7 +107,8 @@ def test_a_database_that_stays_read_only_is_left_for_the_other_host(world):
 
 @pytest.mark.parametrize("skew", [90, -90])
 def test_a_clock_that_differs_from_the_api_servers(world, serving, roll, skew):
-    (library,) = Path("/usr/lib").glob("*/faketime/libfaketime.so.1")  # from Debian's libfaketime
+    if (library := next(Path("/usr/lib").glob("*/faketime/libfaketime.so.1"), None)) is None:
+        pytest.skip("Debian's libfaketime is not installed")
     real = world.stage.servers.postgres
     real.stop()
     world.stage.engine.dispose()

@@ -25,18 +25,18 @@ def clear_backlog(size: int, workers: int, threads: int) -> float:
         with stage.service(env, workers=workers):
             stage.wait_idle()
             seconds = seconds_of(lambda: _clear(stage, size))
-    progress(f"{workers} workers of {threads} threads: {seconds:.1f} s")
+    progress(f"{workers} workers at concurrency {threads}: {seconds:.1f} s")
     return seconds
 
 
 def main() -> bool:
     goals, rows = Goals(), []
-    # On few cores the default runs out of CPU, so a single thread shows how the design itself scales.
+    # On few cores the default runs out of CPU, so the lowest setting shows more of how the design scales.
     for threads in (Settings().concurrency, 1):
         size = NODES_A_THREAD * threads
         one, several = (clear_backlog(size, workers, threads) for workers in (1, WORKERS))
         speed_up = goals.judge(f"{one / several:.1f}x", one / several >= SPEED_UP)
         rows.append([threads, size, f"{one:.1f} s", f"{several:.1f} s", speed_up])
-    header = ["Threads in a worker", "Nodes", "1 worker", f"{WORKERS} workers", f"Faster ({SPEED_UP}x)"]
+    header = ["NODELIFE_CONCURRENCY", "Nodes", "1 worker", f"{WORKERS} workers", f"Faster ({SPEED_UP}x)"]
     print_table("A backlog", header, rows)
     return goals.are_met

@@ -2,10 +2,10 @@
 
 import msgspec
 
-from lifecycle.kube import nodes, paths
+from lifecycle.kube import paths
 from lifecycle.kube.errors import ApiError
 from lifecycle.model import names
-from lifecycle.model.objects import HasConditions, Object, Part
+from lifecycle.model.objects import HasConditions, Node, Object, Part
 from lifecycle.model.policy import Spec, Updates
 from lifecycle.model.provider import (
     Answer,
@@ -107,8 +107,12 @@ class Karpenter(Driver[KarpenterSpec]):
 
     def _has_let_go(self, target: Target) -> bool:
         """Karpenter lifts its finalizer once the machine has ended, and keeps the NodeClaim until ours goes too."""
-        node = nodes.read_node(self._api, target.name, target.uid)
+        node = self._node_of(target)
         return node is not None and node.is_deleting and names.KARPENTER_FINALIZER not in node.metadata.finalizers
+
+    def _node_of(self, target: Target) -> Node | None:
+        node = self._api.find(paths.of(paths.NODES, target.name), Node)
+        return node if node and node.uid == target.uid else None
 
     def _refuse_to_shrink(self, claim: NodeClaim, *, replace: bool) -> None:
         """Karpenter picks the node that a lower size falls on, and launches another for one that we delete."""
@@ -127,6 +131,6 @@ class Karpenter(Driver[KarpenterSpec]):
         found = [one for one in self._api.items(NODE_CLAIMS, NodeClaim) if one.status.node_name == target.name]
         if own := next((one for one in found if one.is_behind(target)), None):
             return own
-        if named or (found and nodes.read_node(self._api, target.name, target.uid)):
+        if named or (found and self._node_of(target)):
             raise RefusedError(f"NodeClaim {(named or found[0]).name} does not point back at Node {target.name}")
         return None

@@ -47,6 +47,11 @@ class ApiError(NodelifeError):
             f"the API server refused {method} {path} ({self.code}): {self.message}{_FIXES.get(self.code, '')}"
         )
 
+    @property
+    def is_busy(self) -> bool:
+        """The server, or something behind it, is in trouble, and may well accept the same request later."""
+        return self.code == 429 or self.code >= 500
+
 
 def seconds_to_wait(error: Exception, least: float) -> float:
     """Before asking again. As in client-go, a server can ask for more."""

@@ -96,6 +96,10 @@ class Object(Part, frozen=True):
     def is_deleting(self) -> bool:
         return self.metadata.deletion_timestamp is not None
 
+    def writers_of(self, kind: str, *field: str) -> list[str]:
+        """The field managers of a condition, or of one of its fields."""
+        return self.metadata.managers_of("f:status", "f:conditions", f'k:{{"type":"{kind}"}}', *field)
+
 
 class Condition(Part, frozen=True):
     type: str
@@ -189,10 +193,6 @@ class Node(Object, frozen=True):
 
     def has_taint(self, key: str) -> bool:
         return any(taint.key == key for taint in self.spec.taints)
-
-    def writers_of(self, kind: str, *field: str) -> list[str]:
-        """The field managers of a condition, or of one of its fields."""
-        return self.metadata.managers_of("f:status", "f:conditions", f'k:{{"type":"{kind}"}}', *field)
 
     def is_written_by_us(self, kind: str) -> bool:
         managers = self.writers_of(kind)

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from lifecycle.model.audit import Actor
 from lifecycle.model.formats import Versioned
-from lifecycle.model.neighbours import Activity, KnownMachine
+from lifecycle.model.neighbours import Activity, Doing, KnownMachine
 from lifecycle.model.provider import Outcome, Provider, Target
 
 
@@ -276,6 +276,11 @@ class NodeRecord(Versioned, frozen=True, rename=_RECORD_KEYS):
     neighbour: Activity | None = None
     machine: KnownMachine | None = None
     kept_for: str = ""  # who or what keeps it from being removed, as in "held by alice"
+
+    @property
+    def removal(self) -> Activity | None:
+        """What a neighbour is doing, if that is to drain the node and end its machine."""
+        return self.neighbour if self.neighbour and self.neighbour.doing is Doing.REMOVING else None
 
     @property
     def is_left_to_neighbour(self) -> bool:

@@ -84,7 +84,7 @@ class Guarded:
         try:
             return self._in_time(work)
         except NodelifeError as error:
-            is_busy = isinstance(error, ApiError) and (error.code == 429 or error.code >= 500)
+            is_busy = isinstance(error, ApiError) and error.is_busy
             may_mend = is_busy or isinstance(error, OverdueError | UnreachableError)
             return MachineState(problem=self._line(error), may_mend=may_mend)
 

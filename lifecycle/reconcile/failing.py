@@ -20,7 +20,7 @@ LONGEST_CAUSE = 1000
 
 
 def _failures_to_report(error: Exception) -> int:
-    is_busy = isinstance(error, ApiError) and (error.code in (401, 429) or error.code >= 500)
+    is_busy = isinstance(error, ApiError) and (error.is_busy or error.code == 401)
     return OF_AN_OUTAGE if is_busy or isinstance(error, UnreachableError) else work.FAILURES_TO_REPORT
 
 

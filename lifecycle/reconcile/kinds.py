@@ -33,11 +33,11 @@ def reconcile(ports: Ports, claim: WorkLease) -> work.Requeue:
         return work.Requeue()
     with ports.state.statements() as tx:
         asked_at, stored = ports.clock.monotonic(), tx.read_reconcile_state(claim.key)
+    if not ports.database_id or stored.acting_database != ports.database_id or not stored.knows_policies:
+        return work.Requeue(topics=frozenset({work.PERMISSION}))
     if _by_the_servers_clock(ports, stored, asked_at).skew:
         ports.cluster.server_version()  # its last answer may be from before this machine was suspended
         stored = _by_the_servers_clock(ports, stored, asked_at)
-    if not ports.database_id or stored.acting_database != ports.database_id or not stored.knows_policies:
-        return work.Requeue(topics=frozenset({work.PERMISSION}))
     ctx = ReconcileContext(ports, claim, stored)
     try:
         if stored.has_pending_writes:

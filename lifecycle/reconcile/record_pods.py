@@ -45,7 +45,7 @@ def _rows_for(batch: Batch, pods: list[Pod]) -> list[Transition]:
     rows = []
     for pod in pods:
         node = nodes.get(pod.spec.node_name)
-        managers = pod.metadata.managers_of("f:status", "f:conditions", f'k:{{"type":"{DISRUPTION_TARGET}"}}')
+        managers = pod.writers_of(DISRUPTION_TARGET)
         row = pod_row(pod, node.uid if node else "", Action.EVICT, field_manager(managers, _reason(pod)))
         matching = groups_of(node.labels, groups) if node else []
         rows.append(replace(row, node_group=matching[0].name) if len(matching) == 1 else row)

@@ -15,7 +15,6 @@ from lifecycle.model import names, work
 from lifecycle.model.audit import Transition
 from lifecycle.model.decoding import decode, tamed
 from lifecycle.model.errors import NodelifeError
-from lifecycle.model.objects import Object
 from lifecycle.rules.audit.object_diff import Described
 from lifecycle.rules.hypervisor.audit import for_the_watcher, rows_for
 from lifecycle.store import audit_log, objects, streams
@@ -31,9 +30,6 @@ log = structlog.get_logger()
 
 class HypervisorStream(Stream):
     name, path = kvm.KIND, hypervisors.HYPERVISORS
-
-    def identify(self, change: Change) -> str:
-        return decode(change.object, Object).name
 
     def apply(self, batch: Batch, changes: Sequence[Change]) -> int:
         found = [decode(tamed(bytes(change.object)), Described) for change in changes]
@@ -76,9 +72,6 @@ class HostStream(Stream):
     name, path, records = kvm.HOSTS, paths.NODES, False
     query = MappingProxyType({"labelSelector": names.VIRT_DRIVER})
 
-    def identify(self, change: Change) -> str:
-        return decode(change.object, Object).name
-
     def apply(self, batch: Batch, changes: Sequence[Change]) -> int:
         batch.wakes.add_all({kvm.key_of(self.identify(change)) for change in changes})
         return 0
@@ -97,7 +90,7 @@ class SignalStream(Stream):
         self.name, self.path = name, path
 
     def apply(self, batch: Batch, changes: Sequence[Change]) -> int:
-        batch.wakes.topics.update(kvm.signal_topic(decode(change.object, Object).name) for change in changes)
+        batch.wakes.topics.update(kvm.signal_topic(change.head.name) for change in changes)
         return 0
 
 

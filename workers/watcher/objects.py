@@ -25,9 +25,6 @@ class ObjectStream(Stream):
     def wake(self, batch: Batch, before: Described | None, after: Described | None) -> None:
         raise NotImplementedError
 
-    def identify(self, change: Change) -> str:
-        return change.head.name
-
     def apply(self, batch: Batch, changes: Sequence[Change]) -> int:
         """Every pass reads our copies, so they are tamed first."""
         found = ((one.head.name, None if one.is_deleted else tamed(bytes(one.object))) for one in changes)

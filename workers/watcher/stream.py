@@ -64,7 +64,7 @@ class Stream:
 
     def identify(self, change: Change) -> str:
         """How `keep_only` will know this object."""
-        raise NotImplementedError
+        return change.head.name
 
     def keep_only(self, batch: Batch, listed: set[str]) -> int:
         """After a complete list: whatever it lacked is gone."""

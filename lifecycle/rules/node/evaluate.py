@@ -42,7 +42,7 @@ class NodeEvaluation(Struct, frozen=True):
     @property
     def is_being_removed(self) -> bool:
         """By a neighbour, which drains it and ends its machine."""
-        return self.record.neighbour is not None and self.record.neighbour.doing is Doing.REMOVING
+        return self.record.removal is not None
 
     def mark_of(self, operation: Operation) -> OperationMark | None:
         mark = self.marks.operation
@@ -127,7 +127,7 @@ def _taken_by_person(node: Node, marks: Marks, holds: tuple[Hold, ...]) -> str:
 def _neighbour(node: Node, before: NodeRecord) -> Activity | None:
     """A neighbour lets go of a Node that it has deleted before we do, and that Node is still its own."""
     found, earlier = activity_on(node, before.machine), before.neighbour
-    was_removing = node.is_deleting and earlier is not None and earlier.doing is Doing.REMOVING
+    was_removing = node.is_deleting and before.removal is not None
     is_unexplained = found is None or found.doing is not Doing.REMOVING
     return earlier if was_removing and is_unexplained and not is_handed_over(node) else found
 

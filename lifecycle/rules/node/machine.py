@@ -8,7 +8,7 @@ from lifecycle.model import names, work
 from lifecycle.model.effects import ReadMachine, ShieldMachine
 from lifecycle.model.holds import HOLD_PREFIXES
 from lifecycle.model.marks import marks_to_show
-from lifecycle.model.neighbours import Doing, KnownMachine
+from lifecycle.model.neighbours import KnownMachine
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import NodeRecord
 from lifecycle.model.provider import Provider, Shield
@@ -77,7 +77,7 @@ def _has_shield(known: KnownMachine, counts_theirs: bool) -> bool:
 def next_reading(record: NodeRecord, wants_shield: bool) -> datetime | None:
     if (known := record.machine) is None:
         return None
-    if record.neighbour and record.neighbour.doing is Doing.REMOVING and not known.state.problem:
+    if record.removal and not known.state.problem:
         return known.read_at + (POLL if known.state.cause else QUICK_POLL)
     is_unsure = bool(known.signs and known.state.may_mend) if known.state.problem else hide_a_removal(known.signs)
     is_tended = known.is_shielded or (wants_shield and BY_NAME[known.neighbour].is_shielded_on_machine)

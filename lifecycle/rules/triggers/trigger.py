@@ -5,7 +5,6 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from lifecycle.model.groups import Fleet, Group
-from lifecycle.model.neighbours import Doing
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import NodeRecord, RequestedAction
 
@@ -22,8 +21,7 @@ class Candidate(Struct, frozen=True):
     @property
     def removed_by(self) -> str:
         """Which neighbour is draining it and ending its machine, and why, if one is."""
-        theirs = self.record.neighbour
-        return theirs.summary if theirs and theirs.doing is Doing.REMOVING else ""
+        return self.record.removal.summary if self.record.removal else ""
 
 
 class ActionRequest(Struct, frozen=True):

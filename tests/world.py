@@ -294,4 +294,10 @@ class World:
             positions = dict(self.stage.query("SELECT name, position FROM streams"))
             return all(int(positions.get(stream) or 0) >= version for stream, version in versions.items())
 
-        until(have_arrived, what=f"the watcher to reach {versions}")
+        try:
+            until(have_arrived, what=f"the watcher to reach {versions}")
+        except TimeoutError as error:
+            error.add_note(f"Streams: {self.stage.query('SELECT *, now() FROM streams')}")
+            for log in self.stage.logs.glob("watcher-*.log"):
+                error.add_note(f"{log.name}: {log.read_text()[-3000:]}")
+            raise

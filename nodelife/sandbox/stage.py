@@ -30,12 +30,12 @@ class Stage:
         self.engine = connect(self.database_url)
         self.env = isolated_environment(box.kubeconfig_for("alice"), self.database_url, servers.broker_url)
         self.env["TMPDIR"] = str(box.folder)  # so that whatever a killed process leaves goes with the sandbox
-        self._logs = servers.folder.parent / f"logs-{database}"
+        self.logs = servers.folder.parent / f"logs-{database}"
         migrate(self.engine, schema)
 
     def service(self, env: Mapping[str, str] | None = None, **counts: Any) -> LocalService:
         own = {"KUBECONFIG": str(self.box.kubeconfig_for(SERVICE_USER))}
-        return LocalService(self._logs, self.env | own | dict(env or {}), **counts)
+        return LocalService(self.logs, self.env | own | dict(env or {}), **counts)
 
     def nodelife(self, *arguments: str, **options: Any) -> "subprocess.CompletedProcess[str]":
         options = {"env": self.env, "capture_output": True, "text": True, "stdin": subprocess.DEVNULL, **options}

@@ -16,6 +16,8 @@ from nodelife.local.binaries import programs
 from nodelife.local.processes import LOOPBACK, Process, free_port, listening
 from nodelife.sandbox.waiting import until
 
+_AS_OWNER = {"user": postgres.UNPRIVILEGED} if os.geteuid() == 0 else {}
+
 
 def _ask(url, sql):
     with psycopg.connect(url, autocommit=True) as connection:
@@ -57,7 +59,8 @@ class Pair(ExitStack):
             until(lambda: not _ask(old, "SELECT count(*) FROM pg_stat_replication"), what="the standby to let go")
             meanwhile()
         servers.postgres.kill()
-        assert _ask(new, "SELECT pg_promote()")
+        # A query that waited for the promotion would hold a snapshot, and be cancelled if the last WAL has a vacuum.
+        subprocess.run([backup.with_name("pg_ctl"), "promote", "-D", postgres.OWN_CWD], cwd=data, check=True, **_AS_OWNER)
         servers.postgres = standby
         self._ports.reverse()
         self._stage.engine.dispose()

@@ -76,10 +76,26 @@ class _Round:
 
 
 def remove(api: Api, removal: Removal) -> Removed | None:
-    """None if the pod has changed, and needs another look."""
+    """None if the pod has changed, and needs another look.
+
+    The server also accepts the eviction of a pod that is going already, which must not pass for our doing. A version
+    rules that out at no cost, but not under a budget: the server spends the room before it looks at the version.
+    """
+    if not removal.budgets and ((answer := _ask(api, removal, if_unchanged=True)) or removal.if_unchanged):
+        return answer
+    try:
+        present = api.find(pod_path(removal.pod), Pod)
+    except ApiError as error:
+        return _refusal(removal, error)
+    if present is None or present.uid != removal.pod.uid or present.is_deleting:
+        return Removed(removal)
+    return _ask(api, removal, if_unchanged=False) if present.is_finished == removal.pod.is_finished else None
+
+
+def _ask(api: Api, removal: Removal, *, if_unchanged: bool) -> Removed | None:
     pod = removal.pod
     options: Json = {"preconditions": {"uid": pod.uid}}
-    if removal.if_unchanged:
+    if if_unchanged:
         options["preconditions"]["resourceVersion"] = pod.metadata.resource_version
     if removal.grace_seconds is not None:
         options["gracePeriodSeconds"] = removal.grace_seconds
@@ -91,11 +107,14 @@ def remove(api: Api, removal: Removal) -> Removed | None:
         else:
             api.call("POST", pod_path(pod) + "/eviction", body=eviction)
     except ApiError as error:
-        if removal.if_unchanged and error.code == 409 and "ResourceVersion in " in error.message:
-            return None
-        message = " ".join([error.message, *(cause.message for cause in error.causes)])
-        return Removed(removal, refused=classify(error), message=message, retry_after=error.retry_after)
+        has_changed = if_unchanged and error.code == 409 and "ResourceVersion in " in error.message
+        return None if has_changed else _refusal(removal, error)
     return Removed(removal, is_accepted=True)
+
+
+def _refusal(removal: Removal, error: ApiError) -> Removed:
+    message = " ".join([error.message, *(cause.message for cause in error.causes)])
+    return Removed(removal, refused=classify(error), message=message, retry_after=error.retry_after)
 
 
 def classify(error: ApiError) -> Refused | None:

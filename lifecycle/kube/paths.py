@@ -21,6 +21,8 @@ EVENTS = "/api/v1/events"
 SECRETS = "/api/v1/secrets"
 LEASES = "/apis/coordination.k8s.io/v1/leases"
 ATTACHMENTS = "/apis/storage.k8s.io/v1/volumeattachments"
+ADMISSION_POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies"
+ADMISSION_BINDINGS = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings"
 NODE_GROUPS = f"/apis/{names.API_VERSION}/nodegroups"
 FLEETS = f"/apis/{names.API_VERSION}/fleets"
 

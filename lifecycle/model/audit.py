@@ -29,6 +29,8 @@ class Action(StrEnum):
     ANNOTATION = "annotation"
     LABEL = "label"
     FINALIZER = "finalizer"
+    JOIN_GROUP = "join-group"
+    LEAVE_GROUP = "leave-group"
     EVICT = "evict"
     NEIGHBOUR = "neighbour"  # another controller has begun, or has stopped, doing something to it
     LOST = "lost"  # it was deleted while it was held or preserved
@@ -36,10 +38,12 @@ class Action(StrEnum):
     PHASE = "phase"
     WAIT = "wait"
     STUCK = "stuck"
+    RESOLVED = "resolved"  # it is no longer stuck, or skipped
     HEALTH = "health"
     PROBLEM = "problem"
     KEEP_CORDON = "keep-cordon"  # we let go, and the cordon is someone else's
     DELETE_POD = "delete-pod"
+    CLEAR = "clear"  # a pod that had finished already
     DELETE_ATTACHMENT = "delete-attachment"
     DETACH = "detach"  # a pod from its ReplicaSet, so that its replacement starts first
     REATTACH = "reattach"
@@ -51,6 +55,7 @@ class Action(StrEnum):
     # Other kinds of object, and the trail itself.
     CREATE = "create"
     SPEC = "spec"
+    ROLLOUT = "rollout"
     HALT = "halt"
     SIGNAL = "signal"  # a hypervisor's Deployment or budget
     GAP = "gap"
@@ -72,9 +77,12 @@ class Actor(Struct, frozen=True):
     name: str = "unknown"
     kind: ActorKind = ActorKind.UNKNOWN
     reason: str = ""
+    user: str = ""  # who has signed the request
+    request: str = ""  # a digest of that request
 
     def __post_init__(self) -> None:
         force_setattr(self, "name", storable(self.name))
+        force_setattr(self, "user", storable(self.user))
 
 
 def rule(name: str, reason: str = "") -> Actor:
@@ -98,6 +106,9 @@ class Transition(Struct, frozen=True, omit_defaults=True):
     operation_id: str | None = None
     detail: Mapping[str, Any] = {}
     dedupe: str | None = None  # for what both a worker and a watcher may see
+    rollout_id: str | None = None  # if it has no operation to take that from
+    version: int | None = None  # the resourceVersion in which the watcher saw it, which places it among our writes
+    is_request: bool = False  # its actor wrote it, so the admission policy has judged the signature, if it was there
 
 
 class PendingWrite(Versioned, frozen=True):
@@ -113,6 +124,12 @@ class PendingWrite(Versioned, frozen=True):
     facts: Mapping[str, str | None] | None = None  # the Node will have these facts
     shows: Mapping[str, Any] | None = None  # the object will contain this JSON
     removes: bool = False  # the object will be gone, or going
+    is_watched: bool = False  # the watcher records others' changes to this object
+
+    @property
+    def awaits_the_watcher(self) -> bool:
+        """It is kept until the watcher has passed it, which must neither record it again nor put older rows after."""
+        return self.facts is not None or self.is_watched
 
 
 class StoredWrite(NamedTuple):

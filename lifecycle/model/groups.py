@@ -10,11 +10,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from lifecycle.model import names
+from lifecycle.model.audit import Actor
 from lifecycle.model.decoding import bound_times, decode_annotation
 from lifecycle.model.objects import HasConditions, Object, Part
 from lifecycle.model.policy import FleetSpec, GroupSpec, Instant, Start, doc
 from lifecycle.model.provider import Provider
 from lifecycle.model.selector import Selector
+from lifecycle.model.signatures import asker, signed, split_signature
 from lifecycle.model.text import digest, duration, parse_rfc3339, slug
 
 
@@ -43,9 +45,22 @@ class Roll(Part, frozen=True):
     by: str = ""
     only: tuple[str, ...] = ()  # once all else is done: the nodes that were skipped
     only_since: Instant | None = None
+    user: str = ""  # who has signed it
 
     def __post_init__(self) -> None:
         bound_times(self, "at", "only_since")
+
+    def actor(self, reason: str = "") -> Actor | None:
+        label = self.by or self.user
+        return asker(label, reason, self.user, f"{self.user} {self.at}") if label else None
+
+    def as_value(self) -> str:
+        return signed(self.user, msgspec.to_builtins(replace(self, user="")))
+
+    def as_value_in_place_of(self, value: str) -> str:
+        """The admission policy lets another keep a user's signature only on a roll that they have narrowed."""
+        is_narrowed = self.as_value().startswith(value.removesuffix("}") + ',"only":')
+        return (self if is_narrowed else replace(self, user="")).as_value()
 
 
 class Halt(Part, frozen=True):
@@ -170,7 +185,8 @@ def read_roll(value: str | None) -> Roll | None:
     if value is None:
         return None
     at: datetime | None = parse_rfc3339(value)
-    return Roll(at) if at else decode_annotation(value, Roll)
+    user, unsigned = split_signature(value)
+    return Roll(at) if at else replace(decode_annotation(unsigned, Roll), user=user)
 
 
 def read_halt(key: str, value: str) -> Halt:

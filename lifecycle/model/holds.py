@@ -1,14 +1,18 @@
 """Holds: the drain and cordon requests in a Node's annotations."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from lifecycle.model import limits, names
+from lifecycle.model.audit import Actor
 from lifecycle.model.policy import Behavior, DrainPolicy, OnTimeout, Spec
 from lifecycle.model.selector import Selector, parse_selector
+from lifecycle.model.signatures import asker, split_signature
 from lifecycle.model.text import LONGEST_SECONDS, choice, digest, duration, normalize
 
 HOLD_PREFIXES = (names.DRAIN_PREFIX, names.CORDON_PREFIX)
@@ -46,6 +50,11 @@ class Hold(Struct, frozen=True):
     digest: str  # of the value, to tell this request from an earlier one
     options: DrainOptions | None  # None if it evicts nothing
     problem: str = ""
+    user: str = ""  # who has signed it
+
+    @property
+    def actor(self) -> Actor:
+        return asker(self.holder, self.reason, self.user, self.digest)
 
     @property
     def asks_for_drain(self) -> bool:
@@ -64,21 +73,30 @@ def read_holds(annotations: Mapping[str, str], policy: DrainPolicy | None = None
 
 
 def read_hold(key: str, value: str, policy: DrainPolicy | None = None, *, crowded: bool = False) -> Hold:
-    holder = key.partition("/")[2]
+    holder, (user, unsigned) = key.partition("/")[2], split_signature(value)
     try:
         if crowded:
             raise ValueError(f"the node has more than {limits.HOLDERS} holders")
-        options = options_from(policy or DrainPolicy(), _fields(value))
+        if len(value.encode()) > limits.REQUEST_BYTES:
+            raise ValueError(f"the value is over {limits.REQUEST_BYTES} bytes")
+        options = _options(policy or DrainPolicy(), _fields(unsigned))
     except (ValueError, msgspec.ValidationError, RecursionError) as error:
         problem = f"Cannot read {key}: {str(error).replace('`', '')[:300]}. Correct the annotation or remove it"
-        return Hold(key, holder, value[:200], digest(value), None, problem)
+        return Hold(key, holder, value[:200], digest(value), None, problem, user)
     evicts = key.startswith(names.DRAIN_PREFIX)
-    return Hold(key, options.holder or holder, options.reason, digest(value), options if evicts else None)
+    return Hold(key, options.holder or holder, options.reason, digest(value), options if evicts else None, user=user)
+
+
+def _options(policy: DrainPolicy, fields: Mapping[str, Any]) -> DrainOptions:
+    """A group allows force after its own timeout. Whoever wants it sooner must say so, and have the permission."""
+    options = options_from(policy, fields)
+    if options.on_timeout is not OnTimeout.FORCE or "onTimeout" in fields:
+        return options
+    is_as_late = timedelta() < duration(policy.timeout) <= duration(options.timeout)
+    return options if is_as_late or "timeout" not in fields else replace(options, on_timeout=OnTimeout.WAIT)
 
 
 def _fields(value: str) -> dict[str, Any]:
-    if len(value.encode()) > limits.REQUEST_BYTES:
-        raise ValueError(f"the value is over {limits.REQUEST_BYTES} bytes")
     text = value.strip("\ufeff \t\r\n")
     if not text.startswith("{"):
         return {"reason": text}

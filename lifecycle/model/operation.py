@@ -94,12 +94,15 @@ class Refusal(Stored, frozen=True):
 
 
 class Cost(Stored, frozen=True):
-    """How long a drain waited for one workload."""
+    """How long a drain waited for one workload, and how much of that for room in its budget."""
 
     workload: str
-    budget: str
+    budget: str  # if it waited for one
     seconds: float
-    is_waiting: bool = False
+    budget_seconds: float | None = None  # earlier releases charged the budget all of the time
+    # Of a wait that goes on, and is not in those figures yet:
+    since: datetime | None = None
+    budget_since: datetime | None = None
 
 
 class Clock(Stored, frozen=True):
@@ -266,6 +269,8 @@ class NodeRecord(Versioned, frozen=True, rename=_RECORD_KEYS):
     next_cause_at: datetime | None = None  # from then on, `causes` is incomplete
     action: RequestedAction | None = None
     termination_reason: str = ""
+    terminated_by: Actor | None = None
+    preserved_by: Actor | None = None
     skip: str = ""  # why it is passed over
     provider_problem: str = ""
     last_look_blocker: str = ""  # found just before a start, and looked for again until it has gone

@@ -12,6 +12,8 @@ NODE = "Node"
 NODE_GROUP = "NodeGroup"
 FLEET = "Fleet"
 LEASE = "Lease"
+ADMISSION_POLICY = "ValidatingAdmissionPolicy"
+ADMISSION_BINDING = "ValidatingAdmissionPolicyBinding"
 DETACHED_PODS = "DetachedPods"  # those on the node of this name
 PROBE = "Probe"  # a pass that does nothing, to show that workers consume
 

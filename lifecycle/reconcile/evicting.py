@@ -89,7 +89,8 @@ def _pending_detachment(operation: Operation, detachment: Detachment) -> Pending
 
 
 def _pending_write(operation: Operation, removal: Removal) -> PendingWrite:
-    pod, action = removal.pod, Action.DELETE_POD if removal.delete else Action.EVICT
+    pod = removal.pod
+    action = Action.CLEAR if pod.is_finished else Action.DELETE_POD if removal.delete else Action.EVICT
     budget = {"budget": removal.budgets[0].key} if removal.budgets else {}
     row = row_of(operation, pod_row(pod, operation.node_uid, action, removal.actor, **budget))
     return PendingWrite((row,), pod_path(pod), pod.uid, removes=True)

@@ -49,4 +49,8 @@ def _make_stuck(ctx: ReconcileContext, cause: str, *, is_news: bool) -> None:
 
 def clear(ctx: ReconcileContext, node: Node | None) -> None:
     if node and names.FAILING in node.annotations:
+        if ctx.stored.operation is None:  # else that says so
+            row = Transition(work.NODE, node.name, node.uid, Action.RESOLVED, rule("pass"), "Failing")
+            with ctx.commit() as (tx, _):
+                tx.record([replace(row, dedupe=f"resolved:{node.uid}:{ctx.now():%F %H}")])
         ctx.cluster.report_on_node(node.name, node.uid, names.FAILING, None)

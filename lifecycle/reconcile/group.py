@@ -10,7 +10,6 @@ from lifecycle.kube.errors import ApiError
 from lifecycle.model import names, work
 from lifecycle.model.errors import DeferredError
 from lifecycle.model.groups import Group
-from lifecycle.model.marks import as_annotation
 from lifecycle.model.operation import Operation
 from lifecycle.model.snapshot import GroupMemory, GroupSnapshot, RolloutRecord
 from lifecycle.model.view import GroupNode
@@ -18,6 +17,7 @@ from lifecycle.model.work import Wakes
 from lifecycle.reconcile.census import observe_group, server_version_for
 from lifecycle.reconcile.context import ReconcileContext
 from lifecycle.reconcile.ports import Records
+from lifecycle.rules.audit.rollouts import dissolved_row
 from lifecycle.rules.operation import phases
 from lifecycle.rules.operation.cancel import cancel
 from lifecycle.rules.rollout.decide import PROVIDER_RECHECK, GroupDecision, decide, remembered
@@ -40,6 +40,7 @@ def reconcile_group(ctx: ReconcileContext) -> work.Requeue:
             memory = replace(memory, has_passed_canary=tx.has_succeeded(memory.canary))
         decision = decide(replace(snapshot, memory=memory, server_version=server_version))
         _store_rollout(tx, name, saved.rollout, decision.memory.rollout)
+        tx.record(decision.rows)
         _store(tx, wakes, snapshot, decision)
         if decision.memory != saved:
             tx.save_group_memory(name, decision.memory)
@@ -67,7 +68,9 @@ def _dissolve(ctx: ReconcileContext) -> work.Requeue:
     with ctx.commit() as (tx, wakes):
         members, _ = tx.group_nodes(None)
         busy = [member for member in members if member.operation and member.operation.group == name]
-        _store_rollout(tx, name, tx.group_memory(name).rollout, None)
+        if rollout := tx.group_memory(name).rollout:
+            tx.end_rollout(rollout)
+            tx.record([dissolved_row(name, rollout)])
         tx.save_group_memory(name, None)
         _wake_members(tx, wakes, name, busy)
     return work.Requeue()
@@ -123,8 +126,8 @@ def _report(ctx: ReconcileContext, group: Group, decision: GroupDecision) -> Non
         if decision.status and decision.status != resource.status:
             resource = ctx.cluster.write_status(paths.NODE_GROUPS, resource, decision.status)
         if decision.roll != group.roll:
-            request = {names.ROLL: as_annotation(decision.roll) if decision.roll else None}
-            ctx.cluster.annotate(paths.NODE_GROUPS, resource, request, if_unchanged=True)
+            value = decision.roll.as_value_in_place_of(resource.annotations[names.ROLL]) if decision.roll else None
+            ctx.cluster.annotate(paths.NODE_GROUPS, resource, {names.ROLL: value}, if_unchanged=True)
     except ApiError as error:
         if error.code not in (404, 409):
             raise

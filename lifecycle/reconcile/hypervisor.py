@@ -74,6 +74,7 @@ def _found(snapshot: HypervisorSnapshot, subject: Subject) -> Object | None:
 
 def _pending_write(write: Write, path: str, found: Object | None) -> PendingWrite:
     pending = PendingWrite(write.rows, path, found.uid, found.version) if found else PendingWrite(write.rows, path)
+    pending = replace(pending, is_watched=found is not None and write.subject in (Subject.HYPERVISOR, Subject.STATUS))
     if write.verb is Verb.DELETE:
         return replace(pending, removes=True)
     metadata = {key: value for key, value in write.body.get("metadata", {}).items() if key != "managedFields"}

@@ -5,7 +5,7 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from lifecycle.model import work
-from lifecycle.model.audit import Action, StoredWrite, Transition
+from lifecycle.model.audit import Action, StoredWrite, Transition, field_manager
 from lifecycle.model.groups import groups_of
 from lifecycle.model.objects import Node
 from lifecycle.model.view import NodeView
@@ -31,20 +31,33 @@ class NodeRecorder:
             self.pending_writes[one.pending.uid].append(one)
         self.last_seen: dict[str, Node] = {}
         self.rows: list[Transition] = []
+        self.held_back: dict[str, Transition] = {}  # by the pending write that each must follow
         self.passed: list[str] = []
         self.members_changed: set[work.Key] = set()
 
     def see(self, node: Node) -> None:
-        before, after = self.views.get(node.uid), node_diff.view_of(node)
+        before, after, first_row = self.views.get(node.uid), node_diff.view_of(node), len(self.rows)
         self.views[node.uid], self.last_seen[node.uid] = after, node
         if before is None:
             self._add(after, [node_diff.arrival(node, Action.DISCOVER if self.batch.is_first_look else Action.JOIN)])
             self._wake(None, after, is_others_doing=True)
-            return
-        known = self._with_own_writes(before, node)
-        self._add(after, [self._credited(row) for row in node_diff.describe(known, node)])
-        if before != after:
-            self._wake(before, after, is_others_doing=known != after.facts or before.labels != after.labels)
+        else:
+            known = self._with_own_writes(before, node)
+            self._add(after, [self._credited(row) for row in node_diff.describe(known, node)])
+            self.rows += self._regrouping(before, after, node) if before.labels != after.labels else ()
+            if before != after:
+                self._wake(before, after, is_others_doing=known != after.facts or before.labels != after.labels)
+        self.rows[first_row:] = [replace(row, version=node.version) for row in self.rows[first_row:]]
+
+    def _regrouping(self, before: NodeView, after: NodeView, node: Node) -> list[Transition]:
+        was, now = ([group.name for group in groups_of(side.labels, self.groups)] for side in (before, after))
+        if was == now:
+            return []
+        changed = node_diff.difference(before.labels, after.labels)
+        deciding = [key for key in changed if any(group.spec.selector.uses(key) for group in self.groups)]
+        managers = [one for key in deciding for one in node.metadata.managers_of("f:metadata", "f:labels", f"f:{key}")]
+        why = ", ".join(f"label {key} is {'gone' if changed[key] is None else changed[key]}" for key in deciding)
+        return node_diff.regrouping(after, was, now, field_manager(managers, why))
 
     def _with_own_writes(self, before: NodeView, node: Node) -> dict[str, str]:
         known, spent_versions = dict(before.facts), set()
@@ -63,14 +76,24 @@ class NodeRecorder:
                 self.rows += () if one.is_settled else pending.rows
         return known
 
+    def see_deleted(self, node: Node) -> None:
+        """Such an event has the Node as it was before, also if a write that removed its last finalizer caused it."""
+        if node.uid not in self.views:
+            self.see(node)
+        self.last_seen[node.uid] = node
+        self.see_gone(node.uid)
+
     def see_gone(self, uid: str) -> None:
         if (before := self.views.pop(uid, None)) is None:
             return
         pending_writes = self.pending_writes.pop(uid, [])
-        self.passed += [one.id for one in pending_writes if one.is_settled or one.pending.removes]
-        ours = [row for one in pending_writes if one.pending.removes for row in one.pending.rows]
-        self.rows += ours[:1]
-        self._add(before, [] if ours else [self._credited(node_diff.departure(before.name, uid))])
+        self.passed += [one.id for one in pending_writes if one.is_settled]
+        (row,) = self._in_its_group(before, [self._credited(node_diff.departure(before.name, uid))])
+        # Only the answer to an open write tells whether that was what deleted the Node.
+        if open_writes := [one.id for one in pending_writes if not one.is_settled]:
+            self.held_back |= dict.fromkeys(open_writes, row)
+        else:
+            self.rows.append(row)
         self._wake(before, None, is_others_doing=True)
 
     def _credited(self, row: Transition) -> Transition:
@@ -79,9 +102,12 @@ class NodeRecorder:
         recorded = self.batch.tx.neighbour_on(row.uid)
         return replace(row, actor=remover(self.last_seen.get(row.uid), recorded, is_over=row.action is Action.DELETE))
 
-    def _add(self, seen: NodeView, rows: list[Transition]) -> None:
+    def _in_its_group(self, seen: NodeView, rows: list[Transition]) -> list[Transition]:
         groups = groups_of(seen.labels, self.groups) if rows else []
-        self.rows += [replace(row, node_group=groups[0].name) for row in rows] if len(groups) == 1 else rows
+        return [replace(row, node_group=groups[0].name) for row in rows] if len(groups) == 1 else rows
+
+    def _add(self, seen: NodeView, rows: list[Transition]) -> None:
+        self.rows += self._in_its_group(seen, rows)
 
     def _wake(self, before: NodeView | None, after: NodeView | None, *, is_others_doing: bool) -> None:
         has_signs = after is not None and is_others_doing and bool(signs_on(self.last_seen[after.uid]))
@@ -98,6 +124,7 @@ class NodeRecorder:
     def store(self) -> int:
         tx = self.batch.tx
         tx.record(self.rows, flag=self.batch.flag)
+        tx.record_after(self.held_back, flag=self.batch.flag)
         tx.forget(self.passed)
         tx.save_views((one for uid, one in self.views.items() if one != self.stored.get(uid)))
         tx.remove_views(self.stored.keys() - self.views.keys())

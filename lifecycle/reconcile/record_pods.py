@@ -9,10 +9,7 @@ from lifecycle.model.groups import groups_of
 from lifecycle.model.workloads import Pod
 from lifecycle.reconcile.ports import Batch
 from lifecycle.rules import wakes
-from lifecycle.rules.drain.evictions import pod_row
-
-DISRUPTION_TARGET = "DisruptionTarget"
-BY_EVICTION = "EvictionByEvictionAPI"
+from lifecycle.rules.drain.evictions import BY_EVICTION, DISRUPTION_TARGET, pod_row
 
 
 def record_pods(batch: Batch, events: Iterable[tuple[Pod, bool]]) -> int:
@@ -22,25 +19,29 @@ def record_pods(batch: Batch, events: Iterable[tuple[Pod, bool]]) -> int:
         wakes.for_pod(batch.wakes, pod, is_deleted=is_deleted)
         # The condition alone is a plan that may yet be dropped.
         has_left = pod.spec.node_name and (is_deleted or pod.is_finished or pod.is_deleting)
-        if has_left and pod.status.status_of(DISRUPTION_TARGET) == "True":
+        # Evicting a pod that has finished disrupts nothing, and any other was seen leaving before it finished.
+        is_cleared = pod.is_finished and _reason(pod) == BY_EVICTION
+        if has_left and not is_cleared and pod.status.status_of(DISRUPTION_TARGET) == "True":
             disrupted.setdefault(pod.uid, pod)
     return _record(batch, disrupted) if disrupted else 0
 
 
 def _record(batch: Batch, disrupted: dict[str, Pod]) -> int:
-    """An eviction that a worker has declared is recorded as the worker describes it."""
+    """A pod does not say who has evicted it. If a worker has asked too, the answer that it gets will tell."""
     tx = batch.tx
     declared = [one for one in tx.pending_writes_about(disrupted) if one.pending.rows[0].action is Action.EVICT]
-    ours = {one.pending.uid: one for one in declared if _reason(disrupted[one.pending.uid]) == BY_EVICTION}
-    rows = [row for one in ours.values() for row in one.pending.rows]
-    others = [disrupted[uid] for uid in tx.unrecorded_evictions(disrupted.keys() - ours.keys())]
-    rows += _rows_for(batch, others) if others else []
-    tx.record(rows, flag=batch.flag)
-    tx.forget(one.id for one in ours.values())
+    unrecorded = tx.unrecorded_evictions(disrupted)
+    rows = dict(zip(unrecorded, _rows_for(batch, [disrupted[uid] for uid in unrecorded]), strict=True))
+    in_doubt = {one.id: uid for one in declared if (uid := one.pending.uid) in rows}
+    in_doubt = {write: uid for write, uid in in_doubt.items() if _reason(disrupted[uid]) == BY_EVICTION}
+    tx.record_after({write: rows[uid] for write, uid in in_doubt.items()}, flag=batch.flag)
+    tx.record([row for uid, row in rows.items() if uid not in in_doubt.values()], flag=batch.flag)
     return len(rows)
 
 
 def _rows_for(batch: Batch, pods: list[Pod]) -> list[Transition]:
+    if not pods:
+        return []
     nodes, groups = batch.tx.views_by_name({pod.spec.node_name for pod in pods}), batch.tx.groups()
     rows = []
     for pod in pods:

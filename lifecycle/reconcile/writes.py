@@ -28,7 +28,7 @@ def write(ctx: ReconcileContext, journal: Journal, snapshot: NodeSnapshot, effec
     changes = node_diff.difference(node_diff.audited_fields_of(node), node_diff.audited_fields_of(effect.desired))
     pending = PendingWrite(effect.rows, paths.of(paths.NODES, node.name), node.uid, node.version, facts=changes)
     try:
-        with ctx.settling(journal.declare(*([pending] if effect.rows else []))):
+        with ctx.settling(journal.declare(*([pending] if changes else []))):
             written = (ctx.cluster.write_node_status if effect.is_status else ctx.cluster.write_node)(
                 node, effect.desired
             )
@@ -101,7 +101,7 @@ def _deletion(journal: Journal, node: Node) -> PendingWrite:
         row = _row(journal, Action.DELETING, "deleting")
         return PendingWrite((row,), path, node.uid, node.version, facts={"deleting": "deleting"})
     row = phases.row_of(operation, node_diff.departure(node.name, node.uid, operation.actor))
-    return PendingWrite((row,), path, node.uid, node.version, removes=True)
+    return PendingWrite((row,), path, node.uid, node.version, removes=True, is_watched=True)
 
 
 def _delete(

@@ -32,6 +32,13 @@ def _key(*names: str) -> list[Column[str]]:
 
 
 _POD = "(detail ->> 'pod')"
+_NAMESPACE, _POD_NAME = (f"(split_part(detail ->> 'pod', '/', {part}) COLLATE \"C\")" for part in (1, 2))
+_OF_PODS = {
+    "transitions_by_namespace": (_NAMESPACE, "at", _POD_NAME),
+    "transitions_by_pod_name": (_POD_NAME, _NAMESPACE, "at"),
+    "transitions_of_pods": ("at", _POD_NAME),
+}
+_WORKLOAD, _BUDGET = "split_part(detail ->> 'workload', ' ', 2)", "(detail ->> 'budget')"
 _FACET = "facet_of(action, detail)"  # the migrations define this function, and the views
 _OUTAGE = "kind = 'Node' AND action = 'condition' AND from_state = 'True' AND detail ->> 'type' = 'Ready'"
 
@@ -57,7 +64,16 @@ transitions = Table(
     _required("xid", BigInteger, "pg_current_xact_id()::text::bigint"),
     Column("dedupe", Text),
     Column("rollout_id", Uuid),
-    Index("transitions_by_rollout", "rollout_id", postgresql_where=text("rollout_id IS NOT NULL")),
+    Column("username", Text),
+    _required("is_verified", Boolean, "false"),
+    Column("request", Text),  # on the row of a signed request: its digest
+    Column("resource_version", BigInteger),  # on a row of the watcher
+    Index("transitions_by_request", "request", "id", postgresql_where=text("request IS NOT NULL")),
+    Index("transitions_by_user", "username", "at", postgresql_where=text("username IS NOT NULL")),
+    Index("transitions_by_rollout", "rollout_id", "at", postgresql_where=text("rollout_id IS NOT NULL")),
+    *(Index(name, *map(text, keys), postgresql_where=text(f"{_POD} IS NOT NULL")) for name, keys in _OF_PODS.items()),
+    Index("transitions_by_workload", text(_WORKLOAD), "at", postgresql_where=text(f"{_WORKLOAD} IS NOT NULL")),
+    Index("transitions_by_budget", text(_BUDGET), "at", postgresql_where=text(f"{_BUDGET} IS NOT NULL")),
     Index("transitions_once", "dedupe", unique=True, postgresql_where=text("dedupe IS NOT NULL")),
     Index("transitions_by_name", "name", "at"),
     Index("transitions_by_time", "at"),
@@ -189,8 +205,27 @@ intents = Table(
     # A settled write to a Node stays until the watcher has passed it, which then records it no second time.
     _required("is_settled", Boolean, "false"),
     _required("body", JSONB),
+    _required("declared_at", Time, "now()"),
+    Column("held_back", JSONB),  # a row of the watcher that must follow this write's
     Index("intents_by_owner", "owner"),
     Index("intents_by_uid", "uid"),
+)
+
+# The new pods of workloads that have just lost some, from which the page works out how long each took to recover.
+replacements = Table(
+    "replacements",
+    metadata,
+    *_key("pod_uid"),
+    _required("workload", Text),  # as namespace/name
+    _required("pod", Text),
+    _required("created_at", Time),
+    _required("ready_at", Time),
+    Index("replacements_by_workload", "workload", "created_at"),
+)
+
+# The pods on the nodes that are next in line. No others are stored.
+due_pods = Table(
+    "due_pods", metadata, *_key("uid"), _required("node", Text), _required("workload", Text), _required("pod", Text)
 )
 
 # Evictions that race on one budget are retried by the API server half a second apart, so workers take turns.

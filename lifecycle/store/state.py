@@ -40,6 +40,7 @@ class SqlRecords(Tx):
     lock_workloads = disruptions.lock_and_read
     disruptors = disruptions.disruptors
     record = audit_log.record
+    record_after = audit_log.record_after
     declare = audit_log.declare
     settle = audit_log.settle
     left_open_by = audit_log.left_open_by

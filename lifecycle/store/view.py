@@ -52,6 +52,14 @@ def control_plane_roles(tx: Tx) -> dict[str, bool]:
     return {name: is_etcd for name, is_etcd in tx.run(sql)}
 
 
+def labels_only(tx: Tx) -> list[NodeView]:
+    """Of every node."""
+    sql = """SELECT CAST(json_agg(brief ORDER BY name) AS text) FROM (
+                 SELECT uid, name, created_at, labels, is_ready, is_cordoned FROM nodes WHERE cluster = :cluster
+             ) AS brief"""
+    return _decode_views(tx.run(sql).scalar() or "[]")
+
+
 def all_uids(tx: Tx) -> set[str]:
     return set(tx.run("SELECT uid FROM nodes WHERE cluster = :cluster").scalars())
 

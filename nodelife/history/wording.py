@@ -54,11 +54,22 @@ def took(step: Step) -> str:
     return "" if step.step in FINAL_STEPS else length(step.seconds)
 
 
-def who(actor: str, kind: str, reason: str) -> str:
+def signature(kind: str, username: str | None, is_verified: bool) -> str:
+    """Anyone can write any holder's name. Only a signature that the admission policy has checked proves one."""
+    if username:
+        return username if is_verified else f"{username} (not verified)"
+    return "(not verified)" if kind == ActorKind.HOLDER else ""
+
+
+def who(actor: str, kind: str, reason: str, username: str | None = None, is_verified: bool = False) -> str:
     """A field manager names a tool, and says nothing of who ran it."""
     name = {ActorKind.RULE.value: f"the rule {actor}", ActorKind.FIELD_MANAGER.value: f"the tool {actor}"}.get(
         kind, actor
     )
+    if username and username != actor:
+        name += f" (user {username}{'' if is_verified else ', not verified'})"
+    elif kind == ActorKind.HOLDER and not is_verified:
+        name += " (not verified)"
     return f"{name}: {reason}" if reason else name
 
 

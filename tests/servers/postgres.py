@@ -60,7 +60,9 @@ class Pair(ExitStack):
             meanwhile()
         servers.postgres.kill()
         # A query that waited for the promotion would hold a snapshot, and be cancelled if the last WAL has a vacuum.
-        subprocess.run([backup.with_name("pg_ctl"), "promote", "-D", postgres.OWN_CWD], cwd=data, check=True, **_AS_OWNER)
+        subprocess.run(
+            [backup.with_name("pg_ctl"), "promote", "-D", postgres.OWN_CWD], cwd=data, check=True, **_AS_OWNER
+        )
         servers.postgres = standby
         self._ports.reverse()
         self._stage.engine.dispose()

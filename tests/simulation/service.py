@@ -132,9 +132,7 @@ class Service:
         if nodes := [(node, is_deleted) for stream, node, is_deleted in events if stream == "nodes"]:
             recorder = NodeRecorder(batch, {node.uid for node, _ in nodes})
             for node, is_deleted in nodes:
-                recorder.see(node)
-                if is_deleted:
-                    recorder.see_gone(node.uid)
+                (recorder.see_deleted if is_deleted else recorder.see)(node)
             recorder.store()
         record_pods(batch, [(pod, is_deleted) for stream, pod, is_deleted in events if stream == "pods"])
         for stream, found, is_deleted in events:

@@ -3,6 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
+from math import inf
 from types import MappingProxyType
 from typing import Any
 
@@ -44,15 +45,23 @@ class HypervisorStream(Stream):
         tx = batch.tx
         stored = objects.bodies(tx, self.name, (name for name, _ in seen))
         known: dict[str, Described | None] = {name: msgspec.convert(body, Described) for name, body in stored.items()}
-        declared = [row for one in audit_log.about(tx, {one.uid for _, one in seen if one}) for row in one.pending.rows]
+        uids = {one.uid for one in (*known.values(), *(one for _, one in seen)) if one}
+        writes = audit_log.about(tx, uids)
+        declared = [row for one in writes for row in one.pending.rows]
         rows: dict[str, list[Transition]] = defaultdict(list)
         for name, after in seen:
             # A first look that finds copies follows a time with the feature off.
             flag = "late" if batch.is_first_look and name in known else batch.flag
-            rows[flag] += for_the_watcher(rows_for(known.get(name), after, is_first_look=batch.is_first_look), declared)
+            new = for_the_watcher(rows_for(known.get(name), after, is_first_look=batch.is_first_look), declared)
+            rows[flag] += [msgspec.structs.replace(row, version=after.version) if after else row for row in new]
             known[name] = after
         for flag, flagged in rows.items():
             audit_log.record(tx, flagged, flag=flag)
+        reached = {one.uid: one.version for one in known.values() if one}
+        settled = (one for one in writes if one.is_settled)
+        audit_log.forget(
+            tx, (one.id for one in settled if one.pending.base_version < reached.get(one.pending.uid, inf))
+        )
         for name, last in known.items():
             objects.save(tx, self.name, name, _copy(last) if last else None)
         batch.wakes.add_all(map(kvm.key_of, known))

@@ -18,9 +18,7 @@ class NodeStream(Stream):
         nodes = [decode(change.object, Node) for change in changes]
         recorder = NodeRecorder(batch, {node.uid for node in nodes})
         for node, change in zip(nodes, changes, strict=True):
-            recorder.see(node)
-            if change.is_deleted:
-                recorder.see_gone(node.uid)
+            (recorder.see_deleted if change.is_deleted else recorder.see)(node)
         return recorder.store()
 
     def pass_over(self, batch: Batch, change: Change) -> None:

@@ -6,13 +6,16 @@ from typing import Any
 
 import msgspec
 import structlog
+from msgspec.structs import replace
 
 from lifecycle.kube import lease, paths
 from lifecycle.model import names, work
+from lifecycle.model.audit import Action, Transition
 from lifecycle.model.decoding import tamed
+from lifecycle.reconcile.record_groups import regrouped_by
 from lifecycle.rules import wakes
 from lifecycle.rules.audit.object_diff import Described, rows_for
-from lifecycle.store import audit_log, objects, streams
+from lifecycle.store import audit_log, objects, streams, view
 from workers.service import Service
 from workers.watcher.stream import Batch, Change, Stream
 
@@ -23,7 +26,11 @@ class ObjectStream(Stream):
     """Its name is the kind of its objects."""
 
     def wake(self, batch: Batch, before: Described | None, after: Described | None) -> None:
-        raise NotImplementedError
+        """Wake whom the change concerns."""
+
+    def rows(self, batch: Batch, before: Described | None, after: Described | None) -> list[Transition]:
+        """Our copy is still the one from before."""
+        return rows_for(self.name, before, after, is_first_look=batch.is_first_look)
 
     def apply(self, batch: Batch, changes: Sequence[Change]) -> int:
         """Every pass reads our copies, so they are tamed first."""
@@ -44,10 +51,10 @@ class ObjectStream(Stream):
             body["metadata"].pop("managedFields", None)
             # kubectl's copy of the spec would double the size of what every pass reads.
             body["metadata"].get("annotations", {}).pop("kubectl.kubernetes.io/last-applied-configuration", None)
-        objects.save(batch.tx, self.name, name, body)
-        rows = rows_for(self.name, before, after, is_first_look=batch.is_first_look)
-        audit_log.record(batch.tx, rows, flag=batch.flag)
         self.wake(batch, before, msgspec.convert(body, Described) if body else None)
+        rows = self.rows(batch, before, after)
+        audit_log.record(batch.tx, rows, flag=batch.flag)
+        objects.save(batch.tx, self.name, name, body)
         return len(rows)
 
 
@@ -66,6 +73,12 @@ class GroupStream(ObjectStream):
             streams.pause(batch.tx, work.NODES)
         for name in {one.name for one in (before, after) if one}:
             wakes.for_group(batch.wakes, name, is_new_request=is_new_request)
+
+    def rows(self, batch: Batch, before: Described | None, after: Described | None) -> list[Transition]:
+        rows = super().rows(batch, before, after)
+        if (before and before.spec.get("selector")) == (after and after.spec.get("selector")):
+            return rows
+        return rows + regrouped_by(before, after, objects.groups(batch.tx), view.labels_only(batch.tx))
 
 
 class FleetStream(ObjectStream):
@@ -99,3 +112,21 @@ class LeaseStream(ObjectStream):
                 "only recording: another database acts on this cluster", fix="nodelife take-over", holder=holder
             )
         self._announced = holder
+
+
+class AdmissionStream(ObjectStream):
+    """Our admission policy, or its binding. A signature counts as verified only while both are there."""
+
+    query = MappingProxyType({"fieldSelector": f"metadata.name={names.ADMISSION_POLICY}"})
+    is_optional = True
+
+    def __init__(self, kind: str, path: str) -> None:
+        self.name, self.path = kind, path
+
+    def rows(self, batch: Batch, before: Described | None, after: Described | None) -> list[Transition]:
+        """Only changes: its being there is the rule, and its expressions are long."""
+        return [
+            replace(row, detail={}) if "spec" in row.detail else row
+            for row in super().rows(batch, before, after)
+            if row.action is not Action.DISCOVER
+        ]

@@ -6,10 +6,11 @@ from uuid import uuid4
 
 import structlog
 
-from lifecycle.kube import lease
+from lifecycle.kube import lease, paths
 from lifecycle.kube.errors import ApiError
 from lifecycle.model.errors import NodelifeError, UsageError
 from lifecycle.model.settings import Settings
+from lifecycle.model.work import ADMISSION_BINDING, ADMISSION_POLICY
 from lifecycle.store import work
 from workers import announcer
 from workers.broker import Broker
@@ -17,7 +18,7 @@ from workers.service import Service
 from workers.vitals import Part, Vitals
 from workers.watcher.hypervisors import Switch
 from workers.watcher.nodes import NodeStream
-from workers.watcher.objects import FleetStream, GroupStream, LeaseStream
+from workers.watcher.objects import AdmissionStream, FleetStream, GroupStream, LeaseStream
 from workers.watcher.reader import Reader
 from workers.watcher.stream import Stream
 from workers.watcher.workloads import AttachmentStream, BudgetStream, PodStream
@@ -33,6 +34,8 @@ def _streams(service: Service) -> list[Stream]:
         LeaseStream(service),
         GroupStream(),
         FleetStream(),
+        AdmissionStream(ADMISSION_POLICY, paths.ADMISSION_POLICIES),
+        AdmissionStream(ADMISSION_BINDING, paths.ADMISSION_BINDINGS),
         NodeStream(),
         PodStream(),
         BudgetStream(),

@@ -108,7 +108,7 @@ class Reader:
         try:
             horizon = self._cached_version()
         except ApiError as error:
-            if error.code != 404:
+            if error.code != 404 and not (error.code == 403 and self.stream.is_optional):
                 raise
             self._wait_for_crd(stored)
             return

@@ -53,7 +53,7 @@ class Stream:
     query: Mapping[str, str] = {}
     keeps_copies = True  # if not, it is never listed, and only followed
     records = True  # whether a gap in it is a gap in the audit trail
-    is_optional = False  # the watcher starts although it may not read this
+    is_optional = False  # if the watcher may not read it, there are none
 
     def apply(self, batch: Batch, changes: Sequence[Change]) -> int:
         """Record the changes and wake whom they concern. Returns how many audit rows that took."""

@@ -6,9 +6,10 @@ from typing import Any
 
 import msgspec
 
-from lifecycle.model.audit import PendingWrite
+from lifecycle.model.audit import Action, PendingWrite
 from lifecycle.model.objects import Node
 from lifecycle.rules.audit import node_diff
+from lifecycle.rules.drain.evictions import DISRUPTION_TARGET
 
 
 class Finding(Enum):
@@ -24,7 +25,7 @@ def finding_for(pending: PendingWrite, body: Mapping[str, Any] | None) -> Findin
     if not pending.path:
         return Finding.UNCONFIRMED
     if pending.removes:  # someone else may have removed it
-        return Finding.UNCONFIRMED if body is None or "deletionTimestamp" in body["metadata"] else Finding.NOT_HAPPENED
+        return Finding.UNCONFIRMED if body is None or _may_go_by(pending, body) else Finding.NOT_HAPPENED
     if body is None:  # without a UID, the write was to create it
         return Finding.UNCONFIRMED if pending.uid else Finding.NOT_HAPPENED
     if pending.facts is not None:
@@ -35,6 +36,13 @@ def finding_for(pending: PendingWrite, body: Mapping[str, Any] | None) -> Findin
     else:
         is_shown = contains(body, pending.shows)
     return Finding.HAPPENED if is_shown else Finding.NOT_HAPPENED
+
+
+def _may_go_by(pending: PendingWrite, body: Mapping[str, Any]) -> bool:
+    """An eviction leaves a condition on its pod."""
+    is_eviction = any(row.action is Action.EVICT for row in pending.rows)
+    has_condition = any(one.get("type") == DISRUPTION_TARGET for one in body.get("status", {}).get("conditions", ()))
+    return "deletionTimestamp" in body["metadata"] and (has_condition or not is_eviction)
 
 
 def contains(found: Any, wanted: Any) -> bool:

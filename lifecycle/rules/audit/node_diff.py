@@ -3,22 +3,33 @@
 Workers describe their own writes with this, and the watcher everyone else's, so both speak alike.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from lifecycle.model import names, work
-from lifecycle.model.audit import Action, Actor, ActorKind, Transition, field_manager
+from lifecycle.model.audit import Action, Actor, Transition, field_manager
 from lifecycle.model.holds import HOLD_PREFIXES, read_hold, read_holds
 from lifecycle.model.marks import DrainState, read_progress
 from lifecycle.model.objects import Node
+from lifecycle.model.signatures import stamped_by
+from lifecycle.model.termination import terminated_by
 from lifecycle.model.view import AuditedFields, NodeView, Place
 from lifecycle.rules.neighbours.table import NODE_SHIELDS
 
 _RECORDED_ANNOTATIONS = (names.NEEDS_UPDATE, names.PRESERVE, *NODE_SHIELDS.values())
-_REPORTS = (names.PROGRESS, names.WAITING, names.FAILING, names.SKIPPED)  # what they say has rows of its own
+_REPORTS = (
+    names.PROGRESS,
+    names.WAITING,
+    names.FAILING,
+    names.FAILED,
+    names.SKIPPED,
+)  # what they say has rows of its own
 _VERSION_FIELDS = {"kubelet": "kubeletVersion", "kernel": "kernelVersion", "os": "osImage"}
 MARKS_FIELD = f"annotation/{names.MARKS}"
-_WITHOUT_ROWS = (MARKS_FIELD, f"annotation/{names.MACHINE_SHIELD}")  # they say what we have to undo
+_STAMPS = (f"annotation/{names.CHANGED_BY}", f"annotation/{names.PRESERVED_BY}")
+_WITHOUT_ROWS = (MARKS_FIELD, f"annotation/{names.MACHINE_SHIELD}", *_STAMPS)  # the first two say what we must undo
 SAFETY_FIELDS = ("deleting", "version/kubelet", f"annotation/{names.CONTROL_PLANE_PEERS}")
 
 
@@ -93,10 +104,25 @@ def shows(facts: AuditedFields, changes: Mapping[str, str | None]) -> bool:
     return all(facts.get(key) == value for key, value in proof.items())
 
 
+def changes_with_rows(before: AuditedFields, after: AuditedFields) -> dict[str, str | None]:
+    return {key: now for key, now in difference(before, after).items() if key not in _WITHOUT_ROWS}
+
+
 def describe(before: AuditedFields, node: Node, actor: Actor | None = None) -> list[Transition]:
     """A row for each fact that changed. Without an actor, each names whoever the Node itself points to."""
-    changes = difference(before, audited_fields_of(node))
-    return [_row(node, key, before.get(key), now, actor) for key, now in changes.items() if key not in _WITHOUT_ROWS]
+    after, rows = audited_fields_of(node), []
+    new_stamps = [after[key] for key in _STAMPS if key in after and after[key] != before.get(key)]
+    for key, now in changes_with_rows(before, after).items():
+        asked_by = actor or _asker(node, key, now, new_stamps)
+        row = _row(node, key, before.get(key), now, asked_by)
+        rows.append(row if actor else replace(row, is_request=bool(row.actor.user)))
+    return rows
+
+
+def _asker(node: Node, key: str, now: str | None, stamps: list[str]) -> Actor | None:
+    if key == f"annotation/{names.TERMINATE}" and now is not None:
+        return terminated_by(node.annotations[names.TERMINATE])
+    return next(filter(None, (stamped_by(stamp, key, now) for stamp in stamps)), None)
 
 
 def _row(node: Node, key: str, was: str | None, now: str | None, actor: Actor | None) -> Transition:
@@ -122,11 +148,11 @@ def _row(node: Node, key: str, was: str | None, now: str | None, actor: Actor | 
             action, field = Action.VERSION, ("f:status", "f:nodeInfo", f"f:{_VERSION_FIELDS[subject]}")
             detail = {"component": subject}
         case "annotation" if subject.startswith(HOLD_PREFIXES):
-            hold = read_hold(subject, (was if now is None else now) or "")
+            hold = read_hold(subject, node.annotations.get(subject, was or ""))
             action = Action.RELEASE if now is None else Action.HOLD
             detail = {"key": subject, "holder": hold.holder}
-            if now is not None:  # who removed a hold leaves no trace
-                actor = Actor(hold.holder, ActorKind.HOLDER, hold.reason)
+            if now is not None:
+                actor = hold.actor
                 detail["field_managers"] = node.metadata.managers_of("f:metadata", "f:annotations", f"f:{subject}")
         case "annotation" | "label":
             action, field = Action(kind), ("f:metadata", f"f:{kind}s", f"f:{subject}")
@@ -135,13 +161,21 @@ def _row(node: Node, key: str, was: str | None, now: str | None, actor: Actor | 
     if actor is None:
         actor = field_manager(node.metadata.managers_of(*field) if field else [], reason)
     elif reason:
-        actor = Actor(actor.name, actor.kind, reason)
+        actor = replace(actor, reason=reason)
     return Transition(work.NODE, node.name, node.uid, action, actor, was, now, detail=detail)
 
 
 def arrival(node: Node, action: Action) -> Transition:
     state = "Ready" if node.is_ready else "NotReady"
     return Transition(work.NODE, node.name, node.uid, action, to_state=state, detail={"facts": audited_fields_of(node)})
+
+
+def regrouping(node: NodeView, before: Collection[str], after: Collection[str], actor: Actor) -> list[Transition]:
+    """A row for each group that the node has left or joined."""
+    row = Transition(work.NODE, node.name, node.uid, Action.LEAVE_GROUP, actor, detail={"groups": sorted(after)})
+    left = [replace(row, from_state=name, node_group=name) for name in before if name not in after]
+    joined = (name for name in after if name not in before)
+    return left + [replace(row, action=Action.JOIN_GROUP, to_state=name, node_group=name) for name in joined]
 
 
 def departure(name: str, uid: str, actor: Actor | None = None) -> Transition:

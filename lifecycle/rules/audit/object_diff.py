@@ -7,9 +7,10 @@ from uuid import UUID
 import msgspec
 
 from lifecycle.model import names, work
-from lifecycle.model.audit import Action, Actor, ActorKind, Transition, field_manager, rule
+from lifecycle.model.audit import Action, Actor, Transition, field_manager, rule
 from lifecycle.model.groups import read_halt, read_roll
 from lifecycle.model.objects import HasConditions, Object
+from lifecycle.model.signatures import stamped_by
 from lifecycle.rules.audit.node_diff import difference, is_ours
 
 
@@ -43,7 +44,8 @@ def rows_for(kind: str, before: Described | None, after: Described | None, *, is
 
     def row(action: Action, actor: Actor, was: str | None, now: str | None, **detail: Any) -> Transition:
         group = subject.name if kind == work.NODE_GROUP else None
-        return Transition(kind, subject.name, subject.uid, action, actor, was, now, group, detail=detail)
+        made = Transition(kind, subject.name, subject.uid, action, actor, was, now, group, detail=detail)
+        return msgspec.structs.replace(made, is_request=bool(actor.user))
 
     def author(*path: str) -> Actor:
         return field_manager(after.metadata.managers_of(*(f"f:{part}" for part in path)) if after else [])
@@ -70,15 +72,18 @@ def rows_for(kind: str, before: Described | None, after: Described | None, *, is
             for path in sorted({*old, *new})
             if old.get(path) != new.get(path)
         ]
-    for key, now in difference(before.annotations, after.annotations).items():
-        was, actor = before.annotations.get(key), author("metadata", "annotations", key)
+    changes = difference(before.annotations, after.annotations)
+    stamp = changes.pop(names.CHANGED_BY, None)
+    for key, now in changes.items():
+        asker = _asker(key, now) or stamped_by(stamp, f"annotation/{key}", now)
+        was, actor = before.annotations.get(key), asker or author("metadata", "annotations", key)
         if key.startswith(names.HALT_PREFIX):
             halt = read_halt(key, now or was or "")
             states = ("Halted", "Cleared") if now is None else (None, "Halted")
             halted = row(Action.HALT, rule("halt", halt.cause) if now else actor, *states, node=halt.node)
             rows.append(msgspec.structs.replace(halted, operation_id=valid_uuid(halt.operation)))
         elif is_ours(key):
-            rows.append(row(Action.ANNOTATION, _asker(key, now) or actor, was, now, key=key))
+            rows.append(row(Action.ANNOTATION, actor, was, now, key=key))
     for condition in after.status.conditions:
         if (was := before.status.status_of(condition.type)) != condition.status:
             actor = field_manager(after.metadata.managers_of("f:status", "f:conditions"), condition.reason)
@@ -100,4 +105,4 @@ def _asker(key: str, value: str | None) -> Actor | None:
         roll = read_roll(value) if key == names.ROLL else None
     except msgspec.DecodeError:
         return None
-    return Actor(roll.by, ActorKind.HOLDER) if roll and roll.by and not roll.only else None  # we narrow it
+    return roll.actor() if roll and not roll.only else None  # we narrow it

@@ -2,19 +2,18 @@
 
 from msgspec.structs import replace
 
-from lifecycle.model import work
+from lifecycle.model import names, work
 from lifecycle.model.audit import Action, Actor, ActorKind, Transition, rule
 from lifecycle.model.marks import Owned, read_marks
 from lifecycle.model.neighbours import Activity
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import Operation
+from lifecycle.model.signatures import stamped_by
 from lifecycle.model.snapshot import NodeSnapshot
-from lifecycle.model.text import join_truncated
 from lifecycle.rules.audit import node_diff
 from lifecycle.rules.health import checks
 from lifecycle.rules.neighbours.table import is_handed_over
 from lifecycle.rules.node.evaluate import NodeEvaluation
-from lifecycle.rules.operation.begin import holder_actor
 
 
 def record_rows(snapshot: NodeSnapshot, evaluation: NodeEvaluation) -> list[Transition]:
@@ -32,8 +31,11 @@ def record_rows(snapshot: NodeSnapshot, evaluation: NodeEvaluation) -> list[Tran
     was_skipped = before.skip and not before.is_left_to_neighbour
     if after.skip and not was_skipped and after.action and not after.is_left_to_neighbour:
         rows.append(row(Action.SKIP, rule(after.action, after.skip), now="Skipped"))
+    if was_skipped and before.action and not after.skip:
+        why = "" if after.action else "it is no longer asked for"
+        rows.append(row(Action.RESOLVED, rule(before.action, why), "Skipped"))
     if group and after.health and after.health is not before.health:
-        why = join_truncated(checks.failing_conditions(node, group.spec.health), 10)
+        why = checks.why_unhealthy(node, group.spec.health)
         rows.append(row(Action.HEALTH, rule("health", why), before.health, after.health))
     return rows
 
@@ -66,9 +68,14 @@ def actor_of(evaluation: NodeEvaluation, operation: Operation | None) -> Actor:
     if evaluation.was_uncordoned:
         return rule("people-win", "cancelled by a manual uncordon")
     if evaluation.holds:
-        return holder_actor(evaluation.holds[0])
+        return evaluation.holds[0].actor
     if marks.holds:
-        return Actor(", ".join(sorted({key.partition("/")[2] for key in marks.holds})), ActorKind.HOLDER, "released")
+        stamp = evaluation.node.annotations.get(names.CHANGED_BY)
+        releasers = (stamped_by(stamp, f"annotation/{key}", None) for key in marks.holds)
+        holders = ", ".join(sorted({key.partition("/")[2] for key in marks.holds}))
+        return replace(next(filter(None, releasers), Actor()), name=holders, kind=ActorKind.HOLDER, reason="released")
     if marks.operation:
         return rule(marks.operation.kind, "the operation has ended")
+    if evaluation.preservation.until and (asked := evaluation.record.preserved_by) and asked.user:
+        return asked
     return rule("preservation" if marks.quarantined or evaluation.preservation.until else "group")

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from lifecycle.model import names, work
-from lifecycle.model.effects import Effect, Fetch, FetchWorkloads, Removal, Withdraw, either, soonest
+from lifecycle.model.effects import Effect, Fetch, FetchWorkloads, Removal, Withdraw, either
 from lifecycle.model.holds import DrainOptions
 from lifecycle.model.marks import DrainState
 from lifecycle.model.objects import Node
@@ -18,8 +18,9 @@ from lifecycle.model.text import count, duration, format_rfc3339, join_truncated
 from lifecycle.model.workloads import Leftovers, NodeWorkloads, Pod
 from lifecycle.rules.drain import evictions
 from lifecycle.rules.drain.batch import wait_for_turn
+from lifecycle.rules.drain.costs import tallied
 from lifecycle.rules.drain.pacing import Pacing
-from lifecycle.rules.drain.pod_filters import PodAction, PodDecision, budgets_of, decide_pods, stop_waiting_at
+from lifecycle.rules.drain.pod_filters import PodAction, PodDecision, decide_pods, stop_waiting_at
 from lifecycle.rules.drain.stalls import DEADLOCK, REPLACEMENT_FAILED
 from lifecycle.rules.drain.status import DrainRequest, DrainStatus, summary
 from lifecycle.rules.operation.hooks import hook_blocker
@@ -80,7 +81,9 @@ class _Assessment:
         self.wakes = [work.Requeue(snapshot.evict_again_at, topics)]
 
     def result(self) -> Drain:
-        statuses, pacing = tuple(map(self._status_of, self.requests)), self.pacing
+        # A request that is blocked but for another's permission goes last, so each pod is asked for by one that may.
+        by_key = {request.key: self._status_of(request) for request in sorted(self.requests, key=self._is_blocked)}
+        statuses, pacing = tuple(by_key[request.key] for request in self.requests), self.pacing
         if fetch := FetchWorkloads(frozenset(pacing.unread)) if pacing.unread else self.fetch_first:
             return Drain(self.memory, effect=fetch)
         present = {pod.uid for pod in self.node_workloads.pods}
@@ -136,7 +139,6 @@ class _Assessment:
             return DrainStatus(request, state, guests, len(pending))
         timeout, has_begun = duration(options.timeout), request.id in self.clocks
         clock = self.clocks.setdefault(request.id, Clock(self.now, self.now + timeout if timeout else None))
-        self.awaited |= {decision.pod.uid: decision.pod for decision in pending}
         if pending:
             self._wake_at(clock.deadline)
             stay_behind = (self._will_not_stop(decision, options, clock) for decision in pending)
@@ -147,6 +149,7 @@ class _Assessment:
                     request, DrainState.TIMED_OUT, Blocker(DrainState.TIMED_OUT, blocker.message, True), len(pending)
                 )
         if blocked := [decision for decision in pending if decision.action is PodAction.BLOCK]:
+            self.awaited |= {decision.pod.uid: decision.pod for decision in blocked}
             notes = ((decision.pod, Blocker("PodsNeedPermission", decision.why, True)) for decision in blocked)
             # In a batch it gives its turn away. Time before evictions may begin counts only toward giving up.
             if options.batch or not (has_begun or options.on_timeout is OnTimeout.ABORT):
@@ -157,9 +160,8 @@ class _Assessment:
             )
         for decision in decisions:
             if decision.action is PodAction.CLEAR:
-                self.pacing.removals[decision.pod.uid] = Removal(
-                    decision.pod, request.actor, delete=options.disable_eviction
-                )
+                clearing = Removal(decision.pod, request.actor, delete=options.disable_eviction)
+                self.pacing.removals.setdefault(decision.pod.uid, clearing)
         return (
             self._evicting(request, options, clock, pending) if pending else self._emptied(request, options, decisions)
         )
@@ -169,13 +171,16 @@ class _Assessment:
         aborts = request.options is not None and request.options.on_timeout is OnTimeout.ABORT
         return aborts and clock is not None and clock.deadline is not None and clock.deadline <= self.now
 
+    def _is_blocked(self, request: DrainRequest) -> bool:
+        return any(decision.action is PodAction.BLOCK for decision in self.decisions.get(request.id, ()))
+
     def _with_others_permission(self, decision: PodDecision) -> PodDecision:
         """A pod that another request may evict is no blocker."""
         if decision.action is PodAction.BLOCK:
             for request in self.requests:
                 theirs = (other for other in self.decisions.get(request.id, ()) if other.pod is decision.pod)
                 if not self._has_aborted(request) and any(other.action is PodAction.EVICT for other in theirs):
-                    return replace(decision, action=PodAction.EVICT, why="")
+                    return replace(decision, action=PodAction.EVICT, why="", allowed_by=request.actor)
         return decision
 
     def _gate(self, request: DrainRequest, options: DrainOptions, decisions: list[PodDecision]) -> Blocker | None:
@@ -204,6 +209,7 @@ class _Assessment:
         # A detached pod's replacement has begun, so room does more good when it is spent on the others.
         in_turn = sorted(pending, key=lambda decision: decision.pod.is_detached)
         notes = [(decision.pod, self._handle(decision, wave, asker)) for decision in in_turn]
+        self.awaited |= {decision.pod.uid: decision.pod for decision in pending if decision.order <= wave}
         self.kept_detached.update(decision.pod.uid for decision in pending if decision.may_surge)
         self.volumes_deadline = None
         left = f"{count(len(pending), 'pod')} left"
@@ -258,7 +264,7 @@ class _Assessment:
             return Blocker("WaitCompleted", decision.why)
         if decision.order > wave:
             return Blocker("LaterWave", "next, once the pods before them have gone")
-        return self.pacing.handle(decision, asker)
+        return self.pacing.handle(decision, replace(asker, actor=decision.allowed_by or asker.actor))
 
     def _leaving(self, pod: Pod) -> Blocker:
         held = f", and held by {_finalizers(pod)}" if pod.metadata.finalizers else ""
@@ -324,16 +330,7 @@ class _Assessment:
         return set(self.claims)
 
     def _costs(self) -> tuple[Cost, ...]:
-        started_at = soonest(*(clock.started_at for clock in self.clocks.values())) or self.now
-        seconds = round((self.now - started_at).total_seconds(), 3)
-        costs = {
-            cost.workload: replace(cost, seconds=max(seconds, cost.seconds), is_waiting=False)
-            if cost.is_waiting
-            else cost
-            for cost in self.memory.costs
-        }
-        for workload, pod in {pod.workload: pod for pod in self.awaited.values()}.items():
-            known = costs[workload].budget if workload in costs else ""  # none are read for pods that are leaving
-            budget = next((budget.key for budget in budgets_of(pod, self.node_workloads)), known)
-            costs[workload] = Cost(workload, budget, seconds, is_waiting=True)
-        return tuple(costs.values())
+        awaited: dict[str, str] = {}
+        for pod in self.awaited.values():
+            awaited[pod.workload] = self.pacing.short_of_room.get(pod.uid) or awaited.get(pod.workload, "")
+        return tallied(self.memory.costs, awaited, self.now)

@@ -23,13 +23,16 @@ _MAY_BE_FORCED = (Refused.BUDGET, Refused.OVERLAP, Refused.DENIED)
 _OUTCOMES = {
     Action.EVICT: "Evicted",
     Action.DELETE_POD: "Deleted",
+    Action.CLEAR: "Cleared",
     Action.DETACH: "Detached",
     Action.REATTACH: "Reattached",
 }
 _BUILT_IN = ("v1", "apps/v1", "batch/v1")
 
 EVICTING = Blocker("Evicting", "being evicted")
-NEVER_ALLOWS = "BudgetNeverAllows"
+NEVER_ALLOWS, UNHEALTHY = "BudgetNeverAllows", "WorkloadUnhealthy"
+BY_A_BUDGET = (Refused.BUDGET, Refused.OVERLAP, NEVER_ALLOWS, UNHEALTHY)
+DISRUPTION_TARGET, BY_EVICTION = "DisruptionTarget", "EvictionByEvictionAPI"
 
 
 class Choice(Struct, frozen=True):
@@ -107,7 +110,7 @@ def no_room(pod: Pod, budget: PodDisruptionBudget) -> Blocker:
         )
     if not pod.is_ready:
         return Blocker(
-            "WorkloadUnhealthy",
+            UNHEALTHY,
             f"not Ready, and its workload is already unhealthy ({status.current_healthy} of {status.desired_healthy} "
             f"needed); fix it, or set unhealthyPodEvictionPolicy: AlwaysAllow on budget {budget.key}",
         )

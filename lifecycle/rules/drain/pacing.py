@@ -34,6 +34,7 @@ class Pacing:
         self.standby: dict[str, Detachment] = {}  # for pods whose room another drain may take first
         self.stalls = Stalls(operation, self.now, self._read)
         self.queued_on: dict[str, str] = {}  # by pod UID
+        self.short_of_room: dict[str, str] = {}  # by pod UID: the budget that keeps it here
         self.wakes: list[work.Requeue] = []
 
     def effect(self, *, one_at_a_time: bool) -> Evict | None:
@@ -117,6 +118,8 @@ class Pacing:
                 pod, budgets, disruptions_allowed, self.memory.refusals.get(pod.uid), asker, self.now
             )
         self.wakes.append(work.Requeue(choice.again_at, frozenset(work.budget(budget.key) for budget in budgets)))
+        if budgets and choice.blocker.reason in evictions.BY_A_BUDGET:
+            self.short_of_room[pod.uid] = budgets[0].key
         if choice.queued_on:
             self.queued_on[pod.uid] = choice.queued_on
         return choice

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from lifecycle.model import names
+from lifecycle.model.audit import Actor
 from lifecycle.model.holds import DrainOptions
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import DrainMemory
@@ -58,6 +59,7 @@ class PodDecision(Struct, frozen=True):
     needs: tuple[Permission, ...] = ()  # what would unblock it
     allows_downtime: bool = False
     may_surge: bool = False
+    allowed_by: Actor | None = None  # if that is not the request that this is decided for
 
     @property
     def is_pending(self) -> bool:

@@ -8,7 +8,7 @@ from lifecycle.model import names
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import Health, NodeRecord
 from lifecycle.model.policy import HealthPolicy
-from lifecycle.model.text import duration
+from lifecycle.model.text import duration, join_truncated
 
 CHECK_INTERVAL = timedelta(seconds=30)
 LONGEST_COUNTED_GAP = 2 * CHECK_INTERVAL  # a longer one between two passes means that nobody was looking
@@ -62,3 +62,7 @@ def evaluate(
     if is_excused:  # whatever ends the excuse changes the node, which wakes it
         return record, None
     return record, now + (min(remaining, CHECK_INTERVAL) if is_running else timedelta(seconds=5))
+
+
+def why_unhealthy(node: Node, policy: HealthPolicy) -> str:
+    return join_truncated(failing_conditions(node, policy), 10)

@@ -7,8 +7,10 @@ from enum import StrEnum
 from msgspec import Struct
 
 from lifecycle.model import names
+from lifecycle.model.audit import Actor
 from lifecycle.model.objects import Node
 from lifecycle.model.policy import Preservation as Policy
+from lifecycle.model.signatures import stamped_by
 from lifecycle.model.text import choice, duration, format_rfc3339, parse_rfc3339
 
 
@@ -24,6 +26,12 @@ class Preservation(Struct, frozen=True):
     is_auto: bool = False
     annotations: Mapping[str, str | None] = {}
     problem: str = ""
+
+
+def preserved_by(annotations: Mapping[str, str]) -> Actor | None:
+    """Who has given the request its present value, if they did so with `nodelife preserve`."""
+    value = annotations.get(names.PRESERVE)
+    return stamped_by(annotations.get(names.PRESERVED_BY), f"annotation/{names.PRESERVE}", value) if value else None
 
 
 def is_preserved_by_gardener(node: Node) -> bool:

@@ -33,7 +33,7 @@ from lifecycle.rules.node.ownership import apply
 from lifecycle.rules.node.survey import surveyed
 from lifecycle.rules.operation import phases
 from lifecycle.rules.operation.advance import advance, guard
-from lifecycle.rules.operation.begin import adopt, begin_drain, orphaned_mark
+from lifecycle.rules.operation.begin import adopt, begin_drain, orphaned_mark, with_present_holder
 from lifecycle.rules.operation.cancel import cancel, end_with_its_node, reason_to_cancel
 from lifecycle.rules.operation.draining import drain_requests, evaluate_drain
 from lifecycle.rules.operation.plans import step_of, takes_out_of_service
@@ -64,7 +64,7 @@ def _decide_for_present(snapshot: NodeSnapshot, evaluation: NodeEvaluation) -> D
     node = evaluation.node
     if result := _change_of_operation(snapshot, evaluation):
         return _conclude(snapshot, evaluation, result)
-    operation = snapshot.operation
+    operation = snapshot.operation and with_present_holder(snapshot.operation, evaluation)
     if operation and (result := guard(StepContext(snapshot, operation, evaluation))):
         return _conclude(snapshot, evaluation, result)
     if write := _marking(snapshot, evaluation, operation):
@@ -157,8 +157,8 @@ def _proceed(ctx: StepContext) -> StepResult:
         # Before the report, so that whoever waits for Drained finds the node out of the load balancers.
         if (leaves := _leaves_load_balancers(operation, drain)) != operation.leaves_load_balancers:
             return StepResult(replace(operation, leaves_load_balancers=leaves), Fetch.AGAIN)
-    elif operation.drain.queued_on:
-        operation = replace(operation, drain=replace(operation.drain, queued_on=()))
+    else:
+        operation = phases.without_drain(operation, snapshot.now)
 
     report = _reporting(snapshot, evaluation, operation, drain)
     if report and _is_news(evaluation.node, report.desired):

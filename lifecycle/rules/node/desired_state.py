@@ -7,6 +7,7 @@ from lifecycle.model.groups import is_aborted
 from lifecycle.model.marks import Marks, OperationMark, Owned
 from lifecycle.model.operation import Health, Kind, NodeRecord, Operation, Phase, Plan, RequestedAction
 from lifecycle.model.snapshot import NodeSnapshot
+from lifecycle.rules.health.checks import why_unhealthy
 from lifecycle.rules.neighbours.table import neighbours_of
 from lifecycle.rules.node.conditions import is_update_planned
 from lifecycle.rules.node.control_plane import as_peers, expected_peers
@@ -171,4 +172,12 @@ def _annotations(
     changes[names.CONTROL_PLANE_PEERS] = as_peers(peers)
     if not evaluation.record.groups and evaluation.node.annotations.get(names.PRESERVE) == "auto-preserved":
         changes[names.PRESERVE] = None
-    return changes
+    if evaluation.record.preserved_by is None:
+        changes[names.PRESERVED_BY] = None
+    return changes | {names.CHANGED_BY: None, names.FAILED: _why_failed(evaluation)}
+
+
+def _why_failed(evaluation: NodeEvaluation) -> str | None:
+    if evaluation.record.health is not Health.FAILED:
+        return None
+    return (evaluation.group and why_unhealthy(evaluation.node, evaluation.group.spec.health)) or "unhealthy"

@@ -15,10 +15,10 @@ from lifecycle.model.neighbours import Activity, Doing
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import Health, Kind, NodeRecord, Operation, Phase, RequestedAction, Slot
 from lifecycle.model.snapshot import NodeSnapshot
-from lifecycle.model.termination import read_termination
+from lifecycle.model.termination import read_termination, terminated_by
 from lifecycle.model.text import join_truncated, parse_rfc3339
 from lifecycle.rules.health import checks
-from lifecycle.rules.health.preservation import Preservation, is_preserved_by_gardener, preservation_of
+from lifecycle.rules.health.preservation import Preservation, is_preserved_by_gardener, preservation_of, preserved_by
 from lifecycle.rules.neighbours.table import activity_on, is_handed_over
 from lifecycle.rules.node.ownership import has_foreign_cordon, was_uncordoned_by_hand
 from lifecycle.rules.rollout import drift
@@ -79,6 +79,8 @@ def evaluate_node(snapshot: NodeSnapshot, node: Node) -> NodeEvaluation:
         problems=tuple(dict.fromkeys(filter(None, problems))),
         neighbour=neighbour,
         machine=snapshot.record.machine,
+        terminated_by=terminated_by(node.annotations.get(names.TERMINATE, "")),
+        preserved_by=preserved_by(node.annotations),
         kept_for="" if read_termination(node) else _held_by(holds) or "preserved" * record.is_preserved,
     )
     taken_by = (neighbour.summary if neighbour else "") or taken_by_person or preservation.problem

@@ -50,9 +50,10 @@ def _conditions(node: Node, purge: bool) -> conditions.Wanted:
 def _annotations(node: Node, now: datetime, purge: bool) -> dict[str, str | None]:
     if purge:
         is_auto = node.annotations.get(names.PRESERVE) == Preserve.AUTO
-        return {key: None for key in node.annotations if node_diff.is_ours(key) or (key == names.PRESERVE and is_auto)}
+        ours = (key for key in node.annotations if node_diff.is_ours(key) or (key == names.PRESERVE and is_auto))
+        return {key: None for key in ours if key != names.CHANGED_BY}
     changes: dict[str, str | None] = {key: None for key in node.annotations if key.startswith(HOLD_PREFIXES)}
-    changes[names.WAITING] = None
+    changes |= {names.WAITING: None, names.FAILED: None}
     if (operation := read_marks(node).operation) and operation.kind is not Kind.DRAIN:
         changes[names.DECLINED_AT] = now.isoformat()  # so that the service, once back, does not begin it again
         if operation.kind is Kind.TERMINATE:

@@ -57,7 +57,7 @@ def unserved_scale_down(snapshot: NodeSnapshot, now: datetime) -> tuple[Operatio
         snapshot.name,
         snapshot.uid,
         record.groups[0] if record.groups else "",
-        rule(RequestedAction.TERMINATE, names.SCALE_DOWN),
+        record.terminated_by or rule(RequestedAction.TERMINATE, names.SCALE_DOWN),
         now,
         Plan.REMOVE,
         PLANS[Plan.REMOVE][0].__name__,

@@ -5,8 +5,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from lifecycle.model import names
-from lifecycle.model.audit import Actor, ActorKind, rule
-from lifecycle.model.holds import Hold
+from lifecycle.model.audit import rule
 from lifecycle.model.marks import OperationMark
 from lifecycle.model.operation import Call, Kind, Operation, Phase, Plan, Slot
 from lifecycle.model.policy import Rollout
@@ -21,16 +20,20 @@ from lifecycle.rules.operation.steps.call_provider import CallProvider
 from lifecycle.rules.operation.steps.commit import committed
 
 
-def holder_actor(hold: Hold) -> Actor:
-    return Actor(hold.holder, ActorKind.HOLDER, hold.reason)
-
-
 def begin_drain(evaluation: NodeEvaluation, now: datetime) -> Operation | None:
     node, group = evaluation.node, evaluation.group.name if evaluation.group else ""
     if (hold := next((hold for hold in evaluation.holds if hold.asks_for_drain), None)) is None:
         return None
     new_id, first = phases.new_id(node.uid, Kind.DRAIN, now), PLANS[Plan.DRAIN][0].__name__
-    return Operation(new_id, Kind.DRAIN, node.name, node.uid, group, holder_actor(hold), now, Plan.DRAIN, first)
+    return Operation(new_id, Kind.DRAIN, node.name, node.uid, group, hold.actor, now, Plan.DRAIN, first)
+
+
+def with_present_holder(operation: Operation, evaluation: NodeEvaluation) -> Operation:
+    """A drain is its first holder's until they let go, and then the next one's."""
+    actors = [hold.actor for hold in evaluation.holds if hold.asks_for_drain]
+    if operation.kind is not Kind.DRAIN or not actors or operation.actor in actors:
+        return operation
+    return replace(operation, actor=next((one for one in actors if one.name == operation.actor.name), actors[0]))
 
 
 def orphaned_mark(snapshot: NodeSnapshot, evaluation: NodeEvaluation) -> OperationMark | None:

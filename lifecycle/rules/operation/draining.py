@@ -11,7 +11,6 @@ from lifecycle.model.policy import DrainPolicy, OnTimeout
 from lifecycle.rules.drain.evaluate import Drain, evaluate
 from lifecycle.rules.drain.status import OWN_REQUEST, DrainRequest
 from lifecycle.rules.operation.advance import apply
-from lifecycle.rules.operation.begin import holder_actor
 from lifecycle.rules.operation.plans import node_state, step_of
 from lifecycle.rules.operation.step import Blocked, NodeState, StepContext
 from lifecycle.rules.operation.waiting import await_safety
@@ -21,7 +20,7 @@ def drain_requests(ctx: StepContext) -> list[DrainRequest]:
     """Holders' requests are served whichever operation the node is in."""
     evaluation, operation = ctx.present, ctx.operation
     holds = (hold for hold in evaluation.holds if hold.asks_for_drain)
-    requests = [DrainRequest(hold.key, hold.digest, holder_actor(hold), hold.options, hold.problem) for hold in holds]
+    requests = [DrainRequest(hold.key, hold.digest, hold.actor, hold.options, hold.problem) for hold in holds]
     is_over = operation.committed_at and ctx.has_rebooted
     if operation.kind is Kind.DRAIN or node_state(operation) is not NodeState.DRAINED or is_over:
         return requests

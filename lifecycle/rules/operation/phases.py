@@ -9,14 +9,23 @@ from lifecycle.model import work
 from lifecycle.model.audit import Action, Actor, Transition, rule
 from lifecycle.model.effects import Fetch, StepResult
 from lifecycle.model.operation import Blocker, Operation, Phase
+from lifecycle.rules.drain.costs import tallied
 
 
 def new_id(subject: str, kind: str, now: datetime) -> str:
     return str(uuid5(NAMESPACE_URL, f"nodelife:{subject}:{kind}:{now}"))
 
 
+def without_drain(operation: Operation, now: datetime) -> Operation:
+    """Nobody asks for its drain any more, so it waits for no pod and no budget."""
+    memory = replace(operation.drain, queued_on=(), costs=tallied(operation.drain.costs, {}, now))
+    return replace(operation, drain=memory)
+
+
 def end(operation: Operation, outcome: Phase, now: datetime, why: str = "") -> StepResult:
-    ended = replace(operation, phase=outcome, finished_at=now, blocker=None, waiting_since=None, provider=None)
+    ended = replace(
+        without_drain(operation, now), phase=outcome, finished_at=now, blocker=None, waiting_since=None, provider=None
+    )
     return StepResult(ended, Fetch.AGAIN, why=why)
 
 
@@ -37,7 +46,7 @@ def row_of(operation: Operation, row: Transition) -> Transition:
 
 
 def rows_for(before: Operation | None, after: Operation, why: str = "") -> list[Transition]:
-    """A row for a new phase, and one for a new reason to wait."""
+    """A row for a new phase, one for a new reason to wait, and one if it needs a person no longer."""
 
     def row(action: Action, actor: Actor, was: str | None, now: str) -> Transition:
         made = Transition(
@@ -50,6 +59,9 @@ def rows_for(before: Operation | None, after: Operation, why: str = "") -> list[
         actor = replace(after.actor, reason=why or after.actor.reason)
         rows.append(row(Action.PHASE, actor, before.phase if before else None, after.phase))
     earlier = before.blocker if before else None
+    is_stuck = after.phase is Phase.HALTED or (after.blocker is not None and after.blocker.is_stuck)
+    if earlier and earlier.is_stuck and not is_stuck:
+        rows.append(row(Action.RESOLVED, rule(after.kind, why), earlier.reason, after.phase))
     if (blocker := after.blocker) and (
         not earlier or (earlier.reason, earlier.is_stuck) != (blocker.reason, blocker.is_stuck)
     ):

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lifecycle.model.audit import Actor, ActorKind, rule
+from lifecycle.model.audit import Actor, rule
 from lifecycle.model.decoding import LONG_AGO
 from lifecycle.model.effects import soonest
 from lifecycle.model.neighbours import Doing
@@ -184,6 +184,8 @@ class _Admission:
         )
 
     def _actor(self, member: GroupNode, action: RequestedAction) -> Actor:
+        if action is RequestedAction.TERMINATE and member.record.terminated_by:
+            return member.record.terminated_by
         if (theirs := member.record.neighbour) and theirs.doing is Doing.DELETING and theirs.neighbour:
             return theirs.actor  # it has deleted a Node that our finalizer holds
         if action is not RequestedAction.UPDATE:
@@ -192,4 +194,4 @@ class _Admission:
                 "Failed and preserved" if action is RequestedAction.QUARANTINE else member.record.termination_reason,
             )
         roll, drift_reasons = self.group.roll if self.group else None, "; ".join(member.record.drift_reasons)
-        return Actor(roll.by, ActorKind.HOLDER, drift_reasons) if roll and roll.by else rule("rollout", drift_reasons)
+        return (roll and roll.actor(drift_reasons)) or rule("rollout", drift_reasons)

@@ -7,12 +7,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from lifecycle.model import work
+from lifecycle.model.audit import Transition
 from lifecycle.model.effects import soonest
 from lifecycle.model.groups import Fleet, Group, GroupStatus, Roll, groups_of
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import Kind, RequestedAction
 from lifecycle.model.snapshot import GroupMemory, GroupSnapshot, RolloutRecord
 from lifecycle.model.view import GroupNode, group_node_of
+from lifecycle.rules.audit import rollouts
 from lifecycle.rules.rollout import slots
 from lifecycle.rules.rollout.admission import Admissions, admit
 from lifecycle.rules.rollout.status import group_status
@@ -28,6 +30,7 @@ class GroupDecision(Struct, frozen=True):
     roll: Roll | None  # the request as it should now stand
     requeue: work.Requeue
     recount: tuple[GroupNode, ...] = ()  # members whose pods are to be looked at again
+    rows: tuple[Transition, ...] = ()
 
 
 def remembered(memory: GroupMemory, group: Group | None, fleet: Fleet, now: datetime) -> GroupMemory:
@@ -97,6 +100,12 @@ def decide(snapshot: GroupSnapshot) -> GroupDecision:
     is_under_way = any(slots.is_in(member, Kind.UPDATE) for member in left) or (
         is_going_on and group.is_rolling(snapshot.fleet)
     )
+    rollout, first = memory.rollout, next((one for one in admissions.starts if one.rollout_id), None)
+    rows = (
+        [rollouts.start_row(group, rollout, first.actor)] if rollout and first and not snapshot.memory.rollout else []
+    )
+    if rollout and is_known and not is_under_way:
+        rows.append(rollouts.end_row(group, rollout, [one.name for one in left], is_cut_short=is_going_on))
     if not is_under_way:
         memory = replace(
             memory,
@@ -111,9 +120,8 @@ def decide(snapshot: GroupSnapshot) -> GroupDecision:
     if roll and roll.at <= now and is_known and not is_going_on:
         has_expired = group.roll_expires_at is not None and group.roll_expires_at <= now
         roll = None if has_expired else _narrowed(roll, left, now)
-    return GroupDecision(
-        admissions, memory, group_status(snapshot, group, admissions, is_complete), roll, requeue, recount
-    )
+    status = group_status(snapshot, group, admissions, is_complete)
+    return GroupDecision(admissions, memory, status, roll, requeue, recount, tuple(rows))
 
 
 def _with_rollout_taken_up(snapshot: GroupSnapshot) -> GroupSnapshot:

@@ -31,6 +31,9 @@ class Row:
     actor_kind: str
     reason: str
     detail: dict[str, Any]
+    username: str | None  # who has signed the request
+    is_verified: bool  # the admission policy has checked that name
+    rollout_id: UUID | None
 
 
 COLUMNS = columns(Row)

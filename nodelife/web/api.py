@@ -2,26 +2,21 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import chain
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query
-from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPBearer
 
 from lifecycle.store.database import Store
 from lifecycle.store.history import answers, operations, present, reading, reports, search
 from lifecycle.store.history.reports import Topic
 from nodelife.history.filters import node_name, pod_key
-from nodelife.history.formats import as_csv
 from nodelife.history.times import read_span
-from nodelife.web import asking
-from nodelife.web.asking import Before, Group, History, Month, Time, Wanted
+from nodelife.web import asking, searching
+from nodelife.web.asking import Group, History, Limit, Month, Time
 from nodelife.web.overview import Overview, overview
 
 NODE_OPERATIONS = 20
-
-Limit = Annotated[int, Query(ge=1, le=1000)]
 
 
 @dataclass(frozen=True)
@@ -53,6 +48,7 @@ router = APIRouter(
     dependencies=[Depends(HTTPBearer(auto_error=False))],
     responses={"default": {"model": Problem, "description": "400, 401, 404 or 503"}},
 )
+router.include_router(searching.api_router)
 
 
 @router.get("/clusters")
@@ -115,20 +111,6 @@ def rollouts(
 ) -> asking.Timeline:
     """A group's rollouts, with the steps of each operation in the latest."""
     return asking.timeline(store, group, since, until, limit=limit, skip=skip)
-
-
-@router.get("/audit")
-def audit(store: History, wanted: Wanted, before: Before = 0, limit: Limit = 100) -> asking.AuditPage:
-    """A page of the audit trail, newest first. For the next page, pass `next_before` as `before`."""
-    return asking.audit_page(store, wanted, before, limit)
-
-
-@router.get("/audit.csv", response_class=StreamingResponse, responses={200: {"content": {"text/csv": {}}}})
-def audit_csv(store: History, wanted: Wanted) -> StreamingResponse:
-    """Every matching row, oldest first."""
-    pages = search.pages(store, wanted.where())
-    lines = as_csv(search.Row, chain([next(pages, [])], pages))  # an error in the first page can still be reported
-    return StreamingResponse(lines, media_type="text/csv", headers={"Content-Disposition": "attachment"})
 
 
 @router.get("/report")

@@ -7,12 +7,12 @@ from typing import Annotated
 from fastapi import Depends, Query, Request
 
 from lifecycle.store.database import Store
-from lifecycle.store.history import operations, present, reading, search
-from nodelife.history.filters import read_filter
+from lifecycle.store.history import operations, present, reading
 from nodelife.history.times import Span, read_month, read_period
 from nodelife.web.rendering import NO_GROUP
 
 ROLLOUTS_LOOK_BACK = timedelta(days=90)
+ROWS = 100
 LARGEST_ID = 2**63 - 1
 
 Time = Annotated[str, Query(description="2h, 7d, a date, or RFC 3339. UTC unless it has an offset.")]
@@ -27,40 +27,23 @@ def _history(request: Request, cluster: Annotated[str, Query(description="A clus
 History = Annotated[Store, Depends(_history)]
 
 
-def _filter(
-    store: History,
-    node: Annotated[list[str], Query(default_factory=list)],
-    action: Annotated[list[str], Query(default_factory=list)],
-    group: str = "",
-    pod: Annotated[str, Query(description="NAMESPACE/NAME")] = "",
-    operation: Annotated[str, Query(description="An operation's id, or the start of it.")] = "",
-    actor: str = "",
-    since: Time = "",
-    until: Time = "",
-) -> search.Filter:
-    given = {"group": group, "pod": pod, "operation": operation, "actor": actor, "since": since, "until": until}
-    singles = {name: value for name, value in given.items() if value.strip()}
-    return read_filter(store, nodes=filter(str.strip, node), actions=filter(str.strip, action), **singles)
+def _one_cluster(request: Request, store: History) -> Store:
+    """A page never mixes clusters: without a choice, it shows the first."""
+    request.state.clusters = known = reading.clusters(store)
+    request.state.cluster = store.cluster or (known[0].cluster if known else "")
+    return Store(store.engine, request.state.cluster)
+
+
+Cluster = Annotated[Store, Depends(_one_cluster)]
 
 
 def _month(since: Time = "", until: Time = "") -> Span:
     return read_month(since or None, until or None, datetime.now(UTC))
 
 
-Wanted = Annotated[search.Filter, Depends(_filter)]
+Limit = Annotated[int, Query(ge=1, le=1000)]
 Month = Annotated[Span, Depends(_month)]
 Before = Annotated[int, Query(ge=0, le=LARGEST_ID, description="Only rows older than the one with this id.")]
-
-
-@dataclass(frozen=True)
-class AuditPage:
-    rows: list[search.Row]
-    next_before: int | None  # set if there are older rows
-
-
-def audit_page(store: Store, wanted: search.Filter, before: int, limit: int) -> AuditPage:
-    rows = search.newest(store, search.older_than(wanted.where(), before) if before else wanted.where(), limit + 1)
-    return AuditPage(rows[:limit], rows[limit - 1].id if len(rows) > limit else None)
 
 
 def matching_nodes(store: Store, name: str, group: str, zone: str, state: str) -> list[present.NodeNow]:

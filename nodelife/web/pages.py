@@ -3,34 +3,24 @@
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 
-from lifecycle.model.audit import Action
-from lifecycle.store.database import Store
-from lifecycle.store.history import answers, operations, present, reading, search
+from lifecycle.store.history import answers, operations, present, search
 from nodelife.history.tables import REPORTS
 from nodelife.history.times import read_span
-from nodelife.web import api, asking, overview
-from nodelife.web.asking import Before, History, Month, Wanted
+from nodelife.web import api, asking, overview, searching
+from nodelife.web.asking import ROWS, Before, Cluster, Month
 from nodelife.web.chart import Chart
 from nodelife.web.rendering import NO_GROUP, render
 
-ROWS = 100
 BARS = 200
 TROUBLES = 5
 REPORT_ROWS = 15
 
 router = APIRouter(include_in_schema=False)
+router.include_router(searching.page_router)
 
 
-def _one_cluster(request: Request, store: History) -> Store:
-    """A page never mixes clusters: without a choice, it shows the first."""
-    request.state.clusters = known = reading.clusters(store)
-    request.state.cluster = store.cluster or (known[0].cluster if known else "")
-    return Store(store.engine, request.state.cluster)
-
-
-Cluster = Annotated[Store, Depends(_one_cluster)]
 Page = Annotated[int, Query(ge=1, le=10**6)]
 
 
@@ -57,7 +47,7 @@ def nodes(
 @router.get("/nodes/{name}")
 def node(request: Request, store: Cluster, name: str, before: Before = 0) -> Response:
     detail = api.node(store, name)
-    history = asking.audit_page(store, search.Filter(nodes=(detail.custody.node,)), before, ROWS)
+    history = searching.audit_page(store, search.Filter(nodes=(detail.custody.node,)), before, ROWS)
     return render(request, "node.html", node=detail, history=history, warnings=overview.warnings(store))
 
 
@@ -85,13 +75,6 @@ def rollouts(
         page=page,
         size=BARS,
     )
-
-
-@router.get("/audit")
-def audit(request: Request, store: Cluster, wanted: Wanted, before: Before = 0) -> Response:
-    history = asking.audit_page(store, wanted, before, ROWS)
-    pruned = answers.pruned_before(store)
-    return render(request, "audit.html", history=history, wanted=wanted, actions=sorted(Action), pruned=pruned)
 
 
 @router.get("/moment")

@@ -64,7 +64,7 @@ def audit_csv(store: History, wanted: Wanted) -> StreamingResponse:
 
 
 @page_router.get("/audit")
-def audit(request: Request, store: Cluster, wanted: Wanted, before: Before = 0) -> Response:
+def audit_view(request: Request, store: Cluster, wanted: Wanted, before: Before = 0) -> Response:
     history = audit_page(store, wanted, before, ROWS)
     pruned = answers.pruned_before(store)
     return render(request, "audit.html", history=history, wanted=wanted, actions=sorted(Action), pruned=pruned)

@@ -20,6 +20,14 @@ _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 60480
 LONGEST_NAME = 400  # of at most 4 bytes each, and an index takes 2,700
 LONGEST_SECONDS = 36500 * 86400
 _ANNOTATION_NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?")
+_LINE_BREAK = re.compile(r"\r?\n|[\u2028\u2029]")
+# Controls, the marks that reorder the text after them, and surrogates.
+_NEVER_SAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]+")
+# What takes no room. Many scripts, and emoji, cannot be written without these.
+_INVISIBLE = re.compile(
+    r"[\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u2060-\u2065\u206a-\u206f\u3164\ufe00-\ufe0f"
+    r"\ufeff\uffa0\ufff0-\ufffb\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff]+"
+)
 
 
 @functools.lru_cache(maxsize=256)
@@ -85,5 +93,26 @@ def count(number: int, noun: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that others' text cannot steer a terminal or fake a line."""
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+    """Others' text on one line, as they typed it. Only what could mislead, or steer a terminal, is spelt out."""
+    return text if text.isascii() and text.isprintable() else " ".join(_safe_lines(text))
+
+
+def printable_lines(text: str) -> str:
+    """Likewise, where a line break cannot pass for the start of another record."""
+    return text if text.isascii() and text.isprintable() else "\n".join(_safe_lines(text))
+
+
+def _safe_lines(text: str) -> list[str]:
+    lines = _LINE_BREAK.split(text.replace("\t", " "))
+    return [_INVISIBLE.sub(_spelt_if_misleading, _NEVER_SAFE.sub(_spelt, line)) for line in lines]
+
+
+def _spelt(found: re.Match[str]) -> str:
+    return found[0].encode("unicode_escape").decode()
+
+
+def _spelt_if_misleading(found: re.Match[str]) -> str:
+    """In or beside an ASCII word it can only make one name look like another."""
+    before, after = found.string[found.start() - 1 : found.start()], found.string[found.end() : found.end() + 1]
+    is_misleading = (before + after).isascii() and (not before or before.isalnum() or after.isalnum())
+    return _spelt(found) if is_misleading else found[0]

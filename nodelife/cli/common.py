@@ -11,7 +11,7 @@ import typer
 from lifecycle.model import names
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.settings import Settings, read_settings
-from lifecycle.model.text import printable
+from lifecycle.model.text import printable, printable_lines
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine
@@ -59,7 +59,7 @@ def database(*, check: bool = True) -> "Engine":
 
 def say(text: str = "", *, error: bool = False) -> None:
     """Print lines that may hold others' text."""
-    print("\n".join(map(printable, text.split("\n"))), file=sys.stderr if error else sys.stdout, flush=True)
+    print(printable_lines(text), file=sys.stderr if error else sys.stdout, flush=True)
 
 
 def print_json(value: object) -> None:
@@ -70,7 +70,9 @@ def print_json(value: object) -> None:
 
 def print_table(header: list[str], rows: list[list[str]]) -> None:
     """Columns as kubectl prints them."""
+    from nodelife.history.formats import aligned, width
+
     cells = [[printable(cell) for cell in row] for row in [header, *rows]]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
     for row in cells:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        print(aligned(row, widths))

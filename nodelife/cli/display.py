@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lifecycle.model.text import printable
+from lifecycle.model.text import printable, printable_lines
 from nodelife.cli.common import say
 
 
@@ -47,7 +47,7 @@ class Bars(Lines):
     def show(self, subject: str, text: str, done: int = 0, total: int = 0) -> None:
         if subject not in self._tasks:
             self._tasks[subject] = self.progress.add_task(printable(subject), text="", total=None)
-        self.progress.update(self._tasks[subject], completed=done, total=total or None, text=_safe(text))
+        self.progress.update(self._tasks[subject], completed=done, total=total or None, text=printable_lines(text))
 
     def tell(self, subject: str, text: str) -> None:
         if subject in self._tasks:
@@ -55,11 +55,7 @@ class Bars(Lines):
         super().tell(subject, text)
 
     def _print(self, text: str) -> None:
-        self.progress.console.print(_safe(text), markup=False, highlight=False, emoji=False)
-
-
-def _safe(text: str) -> str:
-    return "\n".join(map(printable, text.split("\n")))
+        self.progress.console.print(printable_lines(text), markup=False, highlight=False, emoji=False)
 
 
 @contextmanager

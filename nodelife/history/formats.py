@@ -10,12 +10,12 @@ from typing import Any
 
 import msgspec
 
-from lifecycle.model.text import printable
+from lifecycle.model.text import printable, printable_lines
 
 Pages = Iterable[Sequence[Any]]
 
-# Where the list separator is a semicolon, a spreadsheet starts a new cell after one, too.
-_FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+# Where the list separator is a semicolon, a spreadsheet starts a new cell after one, and after a line break, too.
+_FORMULA = re.compile(r"(^|[;\n])(?=(?:[^\S\n]|\")*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 _WIDEST_COLUMN = 72  # a longer cell pushes its own line out, and no other
 
 
@@ -39,8 +39,12 @@ def as_json(pages: Pages) -> Iterator[str]:
 
 def as_csv(kind: type[Any], pages: Pages) -> Iterator[str]:
     yield _csv_lines([[column.name for column in fields(kind)]])
-    for page in pages:
-        yield _csv_lines([_csv_cell(value) for value in msgspec.to_builtins(record).values()] for record in page)
+    try:
+        for page in pages:
+            yield _csv_lines([_csv_cell(value) for value in msgspec.to_builtins(record).values()] for record in page)
+    except Exception:
+        yield '"INCOMPLETE: the export failed here, and later rows are missing\n'  # the open quote is not CSV
+        raise
 
 
 def as_table(header: Sequence[str], pages: Iterable[Sequence[Sequence[str]]]) -> Iterator[str]:
@@ -48,22 +52,31 @@ def as_table(header: Sequence[str], pages: Iterable[Sequence[Sequence[str]]]) ->
     widths = [0] * len(header)
     heading = [header]
     for page in filter(None, pages):
-        rows = [[_plain(cell) or "-" for cell in row] for row in (*heading, *page)]
-        needed = (min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*rows, strict=True))
+        rows = [[printable(cell) or "-" for cell in row] for row in (*heading, *page)]
+        needed = (min(max(map(width, column)), _WIDEST_COLUMN) for column in zip(*rows, strict=True))
         widths = list(map(max, widths, needed))
-        yield "".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows)
+        yield "".join(aligned(row, widths) + "\n" for row in rows)
         heading = []
 
 
-def _plain(text: str) -> str:
-    return text if text.isprintable() else printable(text)
+def width(text: str) -> int:
+    """In a terminal, where a Chinese character takes two columns and a joiner none."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def aligned(row: Sequence[str], widths: Sequence[int]) -> str:
+    return "  ".join(cell + " " * (room - width(cell)) for cell, room in zip(row, widths, strict=True)).rstrip()
 
 
 def _csv_cell(value: object) -> str:
     if value is None:
         return ""
-    text = _plain(value) if isinstance(value, str) else json.dumps(value)
-    if text[:1].isalnum() and ";" not in text:  # most cells, and the pattern is slow
+    text = printable_lines(value) if isinstance(value, str) else json.dumps(value)
+    if text[:1].isalnum() and ";" not in text and "\n" not in text:  # most cells, and the pattern is slow
         return text
     return _FORMULA.sub(r"\1'", text)
 

@@ -65,7 +65,7 @@ def test_markup_escapes_and_formulas_are_shown_as_text(page, site, record):
     with page.expect_download() as download:
         page.get_by_role("link", name="CSV").click()
     rows = csv.DictReader(download.value.path().read_text().splitlines())
-    assert next(row["reason"] for row in rows if row["action"] == "evict") == f"'{AS_TEXT}\\nnext line"
+    assert next(row["reason"] for row in rows if row["action"] == "evict") == f"'{AS_TEXT}\nnext line"
 
 
 def test_a_refresh_gives_the_same_page_as_a_reload(page, site, record, history):

@@ -66,7 +66,7 @@ def test_a_hostile_reason_stays_text(ask, record):
     outputs = {form: ask("audit", "-o", form).out for form in ("table", "csv", "json", "jsonl")}
     assert all(text.replace("\n", "").isprintable() for text in outputs.values())
     assert len(outputs["table"].splitlines()) == 2
-    assert r"<b>bold</b> \x1b[2J\x9b31m\nnext line" in outputs["table"]
+    assert r"<b>bold</b> \x1b[2J\x9b31m next line" in outputs["table"]
     (row,) = csv.DictReader(io.StringIO(outputs["csv"]))
     assert row["reason"].startswith("'=cmd|")
     assert row["actor"] == "'@SUM(1);'=2+2"

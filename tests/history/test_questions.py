@@ -91,7 +91,7 @@ def test_no_answer_lets_a_reason_steer_the_terminal(ask, record):
     for question in (["who-cordoned", "n1"], ["why-evicted", "a/b"], ["operation", operation]):
         printed = ask(*question).out
         assert printed.replace("\n", "").isprintable()
-        assert r"\x1b[2J\x9b31m\nnext line" in printed
+        assert r"\x1b[2J\x9b31m next line" in printed
         assert "\nnext line" not in printed
 
 

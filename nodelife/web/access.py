@@ -2,15 +2,17 @@
 
 import hashlib
 import hmac
-from collections.abc import Awaitable, Callable
 from urllib.parse import quote, urlencode
 
 from fastapi import Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from nodelife.web.rendering import render
 
 HEALTH_PATH = "/healthz"
+METRICS_PATH = "/metrics"
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -31,31 +33,57 @@ def is_browser(request: Request) -> bool:
 
 
 class Guard:
-    """A browser trades the token in its link for a cookie, so that the URLs people share do not carry it."""
+    """A browser trades the token in its link for a cookie, so that the URLs people share do not carry it.
 
-    def __init__(self, token: str) -> None:
+    Plain ASGI, because Starlette's `BaseHTTPMiddleware` ends a stream that has failed as if it were complete.
+    """
+
+    def __init__(self, app: ASGIApp, token: str, metrics_token: str = "") -> None:
+        self._app = app
         self._proof = _hashed(token)
+        self._metrics_proof = _hashed(metrics_token or token)
         # Cookies ignore ports, and two pages on one host must not log each other out.
         self._cookie = f"nodelife-{_hashed(self._proof)[:8]}"
 
-    async def __call__(self, request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
-        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        has_header = scheme.lower() == "bearer" and self._matches(_hashed(bearer.strip()))
-        has_link = self._matches(_hashed(request.query_params.get("token", "").strip()))
-        has_cookie = self._matches(request.cookies.get(self._cookie, ""))
-        if not (has_header or has_link or has_cookie or request.scope["path"] == HEALTH_PATH):
-            response = _refusal(request)
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        request = Request(scope)
+        has_link = _matches(_hashed(request.query_params.get("token", "").strip()), self._proof)
+        answer = self._app
+        if not (has_link or self._admits(request)):
+            answer = _refusal(request)
         elif "token" in request.query_params and is_browser(request):
-            response = RedirectResponse(_without_token(request), 303)
-        else:
-            response = await proceed(request)
-        if has_link:
-            response.set_cookie(self._cookie, self._proof, httponly=True, secure=request.url.scheme == "https")
-        response.headers.update(HEADERS)
-        return response
+            answer = RedirectResponse(_without_token(request), 303)
 
-    def _matches(self, proof: str) -> bool:
-        return hmac.compare_digest(proof.encode(errors="replace"), self._proof.encode())
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                headers.update(HEADERS)
+                if has_link:
+                    headers.append("Set-Cookie", self._sign_in(request))
+            await send(message)
+
+        await answer(scope, receive, send_with_headers)
+
+    def _sign_in(self, request: Request) -> str:
+        secure = "; Secure" if request.url.scheme == "https" else ""
+        return f"{self._cookie}={self._proof}; HttpOnly; Path=/; SameSite=lax{secure}"
+
+    def _admits(self, request: Request) -> bool:
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        sent = _hashed(bearer.strip()) if scheme.lower() == "bearer" else ""
+        return (
+            request.scope["path"] == HEALTH_PATH
+            or _matches(sent, self._proof)
+            or _matches(request.cookies.get(self._cookie, ""), self._proof)
+            or (request.scope["path"] == METRICS_PATH and _matches(sent, self._metrics_proof))
+        )
+
+
+def _matches(given: str, proof: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), proof.encode())
 
 
 def _other_parameters(request: Request) -> list[tuple[str, str]]:

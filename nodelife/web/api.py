@@ -12,9 +12,10 @@ from lifecycle.store.history import answers, operations, present, reading, repor
 from lifecycle.store.history.reports import Topic
 from nodelife.history.filters import node_name, pod_key
 from nodelife.history.times import read_span
-from nodelife.web import asking, searching
-from nodelife.web.asking import Group, History, Limit, Month, Time
+from nodelife.web import asking, searching, workloads
+from nodelife.web.asking import Group, History, Limit, Month, Time, Zone
 from nodelife.web.overview import Overview, overview
+from nodelife.web.timeline import Chosen, Timeline, timeline
 
 NODE_OPERATIONS = 20
 
@@ -36,6 +37,7 @@ class NodeDetail:
 class Report:
     since: datetime
     until: datetime
+    pruned_before: datetime | None  # the figures lack what is older
     budgets: list[reports.BudgetCost]
     workloads: list[reports.WorkloadCost]
     durations: list[reports.Duration]
@@ -49,6 +51,7 @@ router = APIRouter(
     responses={"default": {"model": Problem, "description": "400, 401, 404 or 503"}},
 )
 router.include_router(searching.api_router)
+router.include_router(workloads.api_router)
 
 
 @router.get("/clusters")
@@ -64,9 +67,11 @@ def fleet(store: History) -> Overview:
 
 
 @router.get("/nodes")
-def nodes(store: History, name: str = "", group: Group = "", zone: str = "", state: str = "") -> list[present.NodeNow]:
+def nodes(
+    store: History, name: str = "", group: Group = "", zone: str = "", state: str = "", status: str = ""
+) -> list[present.NodeNow]:
     """The nodes as they are now. `name` matches any part of a name."""
-    return asking.matching_nodes(store, name, group, zone, state)
+    return asking.matching_nodes(store, name, group, zone, state, status)
 
 
 @router.get("/nodes/{name}")
@@ -83,9 +88,9 @@ def node(store: History, name: str) -> NodeDetail:
 
 
 @router.get("/moment")
-def nodes_at(store: History, at: Time) -> list[answers.NodeThen]:
+def nodes_at(store: History, zone: Zone, at: Time) -> list[answers.NodeThen]:
     """The state that each node was in at a moment."""
-    return answers.nodes_at(store, read_span(at, datetime.now(UTC)).start)
+    return answers.nodes_at(store, read_span(at, datetime.now(UTC), zone).start)
 
 
 @router.get("/evictions")
@@ -103,18 +108,16 @@ def operation(store: History, operation_id: str) -> operations.Story:
 @router.get("/rollouts")
 def rollouts(
     store: History,
-    group: Group = "",
-    since: Time = "",
-    until: Time = "",
+    choice: Chosen,
     limit: Limit = 200,
     skip: Annotated[int, Query(ge=0, le=10**9)] = 0,
-) -> asking.Timeline:
-    """A group's rollouts, with the steps of each operation in the latest."""
-    return asking.timeline(store, group, since, until, limit=limit, skip=skip)
+) -> Timeline:
+    """A group's rollouts, with the steps of each operation in the chosen one, or in the latest."""
+    return timeline(store, choice, limit=limit, skip=skip)
 
 
 @router.get("/report")
 def report(store: History, period: Month) -> Report:
     """Costly budgets and workloads, durations, and flapping nodes. By default, this month."""
     found = {topic.value: reports.report(store, topic, *period) for topic in Topic}
-    return Report(since=period.start, until=period.end, **found)
+    return Report(since=period.start, until=period.end, pruned_before=answers.pruned_before(store), **found)

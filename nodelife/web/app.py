@@ -15,12 +15,12 @@ from lifecycle.model.errors import NodelifeError, UsageError
 from lifecycle.store.database import Store
 from lifecycle.store.history.reading import NotRecordedError
 from nodelife.web import api, pages
-from nodelife.web.access import HEALTH_PATH, Guard, is_browser
+from nodelife.web.access import HEALTH_PATH, METRICS_PATH, Guard, is_browser
 from nodelife.web.metrics import Metrics
 from nodelife.web.rendering import render
 
 
-def create_app(engine: Engine, token: str) -> FastAPI:
+def create_app(engine: Engine, token: str, metrics_token: str = "") -> FastAPI:
     # The interactive docs are off because they load their scripts from another site.
     app = FastAPI(title="nodelife", version=version("nodelife"), docs_url=None, redoc_url=None)
     app.state.engine = engine
@@ -30,14 +30,14 @@ def create_app(engine: Engine, token: str) -> FastAPI:
     for kind in (NodelifeError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _explain)
     app.add_middleware(GZipMiddleware, compresslevel=3)
-    app.middleware("http")(Guard(token))
+    app.add_middleware(Guard, token=token, metrics_token=metrics_token)
 
     @app.get(HEALTH_PATH, include_in_schema=False)
     async def health() -> Response:
         """Says nothing of the database: restarting this process would not bring that back."""
         return PlainTextResponse("ok\n")
 
-    @app.get("/metrics", include_in_schema=False)
+    @app.get(METRICS_PATH, include_in_schema=False)
     def metrics() -> Response:
         return Response(generate_latest(Metrics(Store(engine, ""))), media_type=CONTENT_TYPE_LATEST)
 

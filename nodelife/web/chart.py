@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 
 from lifecycle.store.history.operations import Bar, Step
 from nodelife.history.wording import FINAL_STEPS
@@ -27,7 +27,8 @@ class Piece:
 
 
 class Chart:
-    def __init__(self, bars: Sequence[Bar], now: datetime) -> None:
+    def __init__(self, bars: Sequence[Bar], now: datetime, zone: tzinfo) -> None:
+        self._zone = zone
         # Stuck, then under way, then the latest: in a long rollout, the top of the page is where things happen.
         self.bars = sorted(bars, key=_prominence, reverse=True)
         self.start = min(bar.operation.started_at for bar in bars)
@@ -46,10 +47,9 @@ class Chart:
         every = next((one for one in _TICK_SECONDS if self.seconds / one <= MOST_TICKS), _TICK_SECONDS[-1])
         form = "%H:%M:%S" if every < _MINUTE else "%H:%M" if self.seconds < _DAY else "%b %d %H:%M"
         begin = int(self.start.timestamp())
-        times = (
-            datetime.fromtimestamp(at, UTC)
-            for at in range(begin - begin % every + every, begin + int(self.seconds), every)
-        )
+        offset = int((self.start.astimezone(self._zone).utcoffset() or timedelta()).total_seconds())
+        first = begin - (begin + offset) % every + every
+        times = (datetime.fromtimestamp(at, self._zone) for at in range(first, begin + int(self.seconds), every))
         return [(self._percent(at), at.strftime(form)) for at in times]
 
     def _percent(self, at: datetime) -> float:

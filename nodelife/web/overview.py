@@ -7,17 +7,17 @@ from datetime import UTC, datetime, timedelta
 
 from lifecycle.model import names, work
 from lifecycle.model.groups import Group
-from lifecycle.model.operation import Kind, Phase
-from lifecycle.model.text import count, join_truncated
+from lifecycle.model.operation import Health, Kind, Phase, RequestedAction
+from lifecycle.model.text import count, digest
 from lifecycle.store.database import Store
 from lifecycle.store.history import operations, present, search
 from lifecycle.store.history.operations import Summary
-from lifecycle.store.history.present import NodeNow
-from nodelife.history.wording import length
+from lifecycle.store.history.present import Asker, NodeNow
+from nodelife.history.wording import who
+from nodelife.web.liveness import liveness
 
-STATES = ("stuck", "down", "working", "held", "in-service")  # most urgent first
+STATES = ("stuck", "failed", "preserved", "skipped", "down", "working", "held", "in-service")  # most urgent first
 NAMED_NODES = 6  # in a zone; of a larger one, only nodes out of service are named
-SILENT_SECONDS = 30
 CHANGES, CHANGES_WITHIN = 8, timedelta(hours=24)
 _GROUP_TROUBLES = ("InvalidSpec", "ProviderNotReady", "NoProvider", "TooManyUnhealthy")
 
@@ -31,6 +31,12 @@ class Trouble:
     since: datetime | None = None
     operation_id: str | None = None
     reason: str | None = None  # the same for operations that wait for the same sort of thing
+
+    @property
+    def key(self) -> str:
+        """The same from one refresh to the next. Of two kinds, an object can have several."""
+        which = self.message if self.what in ("bad request", "rollout halted") else ""
+        return digest(f"{self.kind}/{self.name}/{self.what}/{which}")
 
 
 @dataclass(frozen=True)
@@ -71,7 +77,7 @@ def overview(store: Store) -> Overview:
         members[node.node_group].append(node)
     cards = [_group(name, groups.get(name), of_group) for name, of_group in members.items()]
     return Overview(
-        warnings=list(warnings(store)),
+        warnings=liveness(store).warnings,
         counts=_counts(nodes),
         not_ready=sum(not node.is_ready for node in nodes),
         cordoned=sum(node.is_cordoned for node in nodes),
@@ -105,24 +111,6 @@ def by_urgency(nodes: list[NodeNow]) -> list[NodeNow]:
 def is_at_rest(operation: Summary) -> bool:
     """It has done its work, and lasts until someone lets go."""
     return operation.phase == Phase.DRAINED and operation.kind in (Kind.DRAIN, Kind.PRESERVE)
-
-
-def warnings(store: Store) -> Iterator[str]:
-    """Reasons not to trust that the page is current, or that anything will move."""
-    lags = present.lags(store)
-    if not lags:
-        yield "No watcher has read this cluster yet. Start `nodelife watch`."
-    elif behind := [lag for lag in lags if lag.seconds > SILENT_SECONDS]:
-        what = "the cluster" if len(behind) == len(lags) else join_truncated(lag.stream for lag in behind)
-        longest = length(max(lag.seconds for lag in behind))
-        yield f"No watcher has read {what} for {longest}. This page may be out of date."
-    for queue in present.queues(store):
-        if queue.oldest_seconds > SILENT_SECONDS:
-            yield f"Work has waited {length(queue.oldest_seconds)} for a worker ({queue.due} due)."
-    if present.is_only_recording(store):
-        yield "Another database acts on this cluster. This one only records."
-    if any(fleet.is_paused for fleet in present.fleets(store)):
-        yield "The fleet is paused: nothing automatic starts until `nodelife resume`."
 
 
 def _counts(nodes: list[NodeNow]) -> dict[str, int]:
@@ -172,6 +160,7 @@ def _troubles(store: Store, nodes: list[NodeNow], groups: list[Group], unfinishe
         found = group.resource.status.condition(names.PROGRESSING)
         if found and found.reason in _GROUP_TROUBLES:
             yield Trouble(work.NODE_GROUP, group.name, "cannot go on", found.message, found.last_transition_time)
+    yield from node_troubles(store, nodes, groups)
     for key, one in stuck.items():
         what = f"{one.kind} {'halted' if one.phase == Phase.HALTED else 'stuck'}"
         yield Trouble(work.NODE, one.node, what, one.blocker or "", one.waiting_since, key, one.wait_reason)
@@ -183,5 +172,30 @@ def _troubles(store: Store, nodes: list[NodeNow], groups: list[Group], unfinishe
             yield Trouble(failure.kind, failure.name, "pass failing", message)
     for node in nodes:
         yield from (Trouble(work.NODE, node.node, "bad request", problem) for problem in node.problems)
+
+
+def node_troubles(store: Store, nodes: list[NodeNow], groups: list[Group]) -> Iterator[Trouble]:
+    """Nodes that have failed, are preserved or are skipped, with who asked and why."""
+    with_skips = {node.node_group for node in nodes if node.passed_over}
+    rollers = {group.name: _roller(store, group) for group in groups if group.name in with_skips}
+    for node in by_urgency(nodes):
+        if node.health == Health.FAILED and node.state != "working":
+            yield Trouble(work.NODE, node.node, "failed", node.failed_because or "It has been unhealthy for too long")
+        if node.is_preserved:
+            yield Trouble(work.NODE, node.node, "preserved", f"Asked by {_named(node.preserved_by or Asker())}")
         if node.passed_over:
-            yield Trouble(work.NODE, node.node, "skipped", node.passed_over)
+            asker = rollers.get(node.node_group) if node.wants == RequestedAction.UPDATE else node.terminated_by
+            asked = f"\nAsked to {node.wants} by {_named(asker)}" if asker and node.wants else ""
+            yield Trouble(work.NODE, node.node, "skipped", node.passed_over + asked)
+
+
+def _roller(store: Store, group: Group) -> Asker | None:
+    if not (actor := group.roll and group.roll.actor()):
+        return None
+    sql = "kind = 'NodeGroup' AND name = :name AND username = :user"
+    signed = search.newest(store, search.Where().also(sql, name=group.name, user=actor.user), 1)
+    return Asker(actor.name, actor.kind, actor.reason, actor.user, any(row.is_verified for row in signed))
+
+
+def _named(asker: Asker) -> str:
+    return who(asker.name, asker.kind, asker.reason, asker.user, asker.is_verified)

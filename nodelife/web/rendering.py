@@ -40,6 +40,12 @@ def _clock(context: Context, at: datetime) -> str:
     return at.astimezone(context["tz"]).strftime("%Y-%m-%d %H:%M:%S")
 
 
+def _workload(described: str | None) -> list[str]:
+    """The namespace and the name in "Deployment shop/web". Nothing, if it is not of that form."""
+    parts = (described or "").rpartition(" ")[2].split("/")
+    return parts if len(parts) == 2 and all(parts) else []
+
+
 def _age(at: datetime, end: datetime | None = None) -> str:
     return wording.length(((end or datetime.now(UTC)) - at).total_seconds())
 
@@ -63,8 +69,9 @@ _templates.filters.update(
     number="{:,}".format,
     stamp=format_rfc3339,
     took=wording.took,
+    workload=_workload,
 )
-_templates.globals.update(NO_GROUP=NO_GROUP, status=wording.status, who=wording.who)
+_templates.globals.update(NO_GROUP=NO_GROUP, status=wording.status, signature=wording.signature, who=wording.who)
 
 
 def _written(name: str, value: object) -> object:
@@ -85,7 +92,8 @@ def _here(request: Request, path: str = "", /, **changes: object) -> str:
     """This URL with some parameters changed or, for None, dropped."""
     kept = [item for item in request.query_params.multi_items() if item[0] not in (*changes, "token")]
     parameters = urlencode([(name, _written(name, value)) for name, value in (*kept, *changes.items()) if value])
-    return f"{path}?{parameters}"
+    own = "/" + quote(request.scope["path"].lstrip("/"))  # two slashes would name another site
+    return f"{path or own}?{parameters}"
 
 
 def render(request: Request, template: str, /, *, status: int = 200, **values: object) -> Response:

@@ -64,13 +64,16 @@ class Recorder:
         actor = {"actor": holder, "actor_kind": "holder", "reason": reason} if action == "hold" else {}
         self.row(name, action, at, key=names.DRAIN_PREFIX + holder, holder=holder, **actor)
 
-    def operation(self, name, kind, steps, *, group="", actor="alice", reason="", wait=None, costs=(), drained=None):
-        """`steps` are (phase, time) pairs. `wait` is (reason, message, is_stuck), since the last step."""
+    def operation(self, name, kind, steps, *, group="", wait=None, costs=(), drained=None, signed=None, **given):
+        """`steps` are (phase, time) pairs. `wait` is (reason, message, is_stuck), since the last step.
+
+        `signed` has more columns for its rows. Other keywords are columns of both: actor, reason and rollout_id.
+        """
         operation_id, was = uuid4(), None
-        who = {"actor": actor, "reason": reason}
+        who = {"actor": "alice", "reason": "", **given}
         for phase, at in steps:
             values = self.values(name, "phase", at, was, phase, operation_id=operation_id, **who)
-            values |= {"detail": {"kind": kind}, "node_group": group or None, "actor_kind": "holder"}
+            values |= {"detail": {"kind": kind}, "node_group": group or None, "actor_kind": "holder", **(signed or {})}
             self.insert(schema.transitions, **values)
             was = phase
         phase, at = steps[-1]

@@ -13,8 +13,8 @@ TOKEN = "the-token"
 
 
 @contextmanager
-def serving(engine):
-    server = uvicorn.Server(uvicorn.Config(create_app(engine, TOKEN), log_config=None))
+def serving(engine, metrics_token=""):
+    server = uvicorn.Server(uvicorn.Config(create_app(engine, TOKEN, metrics_token), log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -18,7 +18,7 @@ def test_every_action_is_listed():
 
 
 def test_the_forms_of_time():
-    now, ambiguous = datetime(2027, 2, 1, 18, tzinfo=UTC), {"03/04/2027", "3/4", "1M"}
+    now, ambiguous = datetime(2027, 2, 1, 18, tzinfo=UTC), {"03/04/2027", "3/4", "1M", "13:00 CST"}
     shown = quoted("audit.md", "Times")
     assert ambiguous < shown
     for text in shown - ambiguous:

@@ -9,6 +9,7 @@ import pytest
 from lifecycle.model import names
 from lifecycle.store import schema
 from lifecycle.store.database import Store
+from nodelife.web.overview import STATES
 from tests.history.incident import BLOCKER, add_group, incident
 from tests.history.recording import HOSTILE, Recorder
 from tests.history.serving import TOKEN, fetch
@@ -54,7 +55,7 @@ def test_the_overview_puts_what_is_stuck_first(site, scene):
     record, stuck = scene
     fleet = fetch(f"{site}/api/v1/overview").json()
     assert fleet["warnings"] == []
-    assert fleet["counts"] == {"stuck": 1, "down": 1, "working": 1, "held": 0, "in-service": 2}
+    assert fleet["counts"] == dict.fromkeys(STATES, 0) | {"stuck": 1, "down": 1, "working": 1, "in-service": 2}
     assert (fleet["not_ready"], fleet["cordoned"]) == (2, 2)
     assert [(one["name"], one["operation_id"]) for one in fleet["troubles"]] == [("db-1", str(stuck))]
     assert [one["node"] for one in fleet["under_way"]] == ["web-2"]
@@ -95,12 +96,12 @@ def test_a_node_shows_its_holders_and_blocker(site, scene):
     assert [one["node"] for one in fetch(f"{site}/api/v1/nodes?zone=b&state=in-service").json()] == ["web-3"]
 
 
-def test_a_pause_of_an_hour_separates_rollouts(site, scene):
+def test_a_pause_of_an_hour_separates_updates_with_no_rollout_on_record(site, scene):
     timeline = fetch(f"{site}/api/v1/rollouts?group=web").json()
     assert [(one["operations"], one["under_way"]) for one in timeline["rollouts"]] == [(2, 1), (1, 0)]
     assert [bar["operation"]["node"] for bar in timeline["bars"]] == ["web-1", "web-2"]
     assert len(fetch(f"{site}/api/v1/rollouts?group=web&since=2d").json()["bars"]) == 3
-    assert "3 nodes, 2 out of date" in fetch(f"{site}/rollouts?group=web").data.decode()
+    assert ">2 out-of-date<" in fetch(f"{site}/rollouts?group=web").data.decode()
     cut = fetch(f"{site}/api/v1/rollouts?group=web&limit=1").json()
     assert ([bar["operation"]["node"] for bar in cut["bars"]], cut["total"]) == (["web-2"], 2)
 
@@ -132,6 +133,10 @@ def test_bad_input_gets_a_message(site):
         ("nodes?cluster=nowhere", 400, "does not name"),
         ("nodes/nowhere", 404, "no node named"),
         ("operations/abcd", 404, "no operation"),
+        ("rollouts?rollout=abcd", 404, "no rollout"),
+        ("rollouts?rollout=web", 400, "not a rollout"),
+        ("nodes?state=cordoned", 400, "choose from stuck"),
+        ("moment?at=1pm&tz=Berlin", 400, "not a time zone"),
         ("rollouts?until=0001-01-01", 400, "cannot read"),
     ]:
         page, answer = fetch(f"{site}/{path}", **HTML), fetch(f"{site}/api/v1/{path}")

@@ -1,20 +1,42 @@
 """Operations, with their steps, and the rollouts that they form."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from uuid import UUID
 
+from lifecycle.model.errors import UsageError
 from lifecycle.store.database import Store
 from lifecycle.store.history import search
 from lifecycle.store.history.reading import IN_CLUSTER, NotRecordedError, columns, fetch
 
-_SUMMARY = """
-    id, cluster, kind, node_name, node_group, phase, actor, reason, started_at, finished_at, drain_seconds,
-    state -> 'wait' ->> 'reason', coalesce(waiting_for, CASE WHEN phase = 'Halted' THEN state ->> 'halt_cause' END),
-    waiting_since, finished_at IS NULL AND (is_stuck OR phase = 'Halted')
+# `actor` and `reason` are the starter's for good. The state's actor moves on to a holder of now.
+_SUMMARIES = """
+    SELECT id, cluster, kind, node_name, node_group, phase, coalesce(asker ->> 'name', actor),
+           CASE WHEN asker IS NULL THEN reason ELSE coalesce(asker ->> 'reason', '') END,
+           started_at, finished_at, drain_seconds, state -> 'wait' ->> 'reason',
+           coalesce(waiting_for, CASE WHEN phase = 'Halted' THEN state ->> 'halt_cause' END),
+           waiting_since, finished_at IS NULL AND (is_stuck OR phase = 'Halted'),
+           coalesce(asker ->> 'kind', opening.actor_kind, 'unknown'),
+           CASE WHEN asker IS NULL THEN opening.username ELSE nullif(asker ->> 'user', '') END,
+           coalesce(CASE WHEN asker IS NULL THEN opening.is_verified ELSE {verified} END, false),
+           CASE WHEN finished_at IS NULL AND kind = 'drain' THEN ARRAY(
+               SELECT holder FROM holds WHERE cluster = o.cluster AND uid = o.node_uid AND request = 'drain'
+               ORDER BY holder
+           ) ELSE ARRAY[]::text[] END,
+           rollout_id
+    FROM (
+        SELECT *, CASE WHEN finished_at IS NULL THEN state -> 'actor' END AS asker FROM operations
+        WHERE {in_cluster} AND {chosen}
+    ) o LEFT JOIN LATERAL (
+        SELECT actor_kind, username, is_verified
+        FROM (SELECT * FROM transitions WHERE operation_id = o.id OFFSET 0) own -- not by the index on time
+        WHERE action = 'phase' ORDER BY at, id LIMIT 1
+    ) opening ON true
+    ORDER BY started_at, node_name
 """
-_IN_ROLLOUT = f"{IN_CLUSTER} AND node_group = :node_group AND started_at >= :since AND started_at < :until"
+_IN_PERIOD = "node_group = :node_group AND started_at >= :since AND started_at < :until"
 
 
 @dataclass(frozen=True)
@@ -34,6 +56,11 @@ class Summary:
     blocker: str | None
     waiting_since: datetime | None
     is_stuck: bool
+    actor_kind: str
+    username: str | None  # who has signed the actor's request
+    is_verified: bool
+    holders: list[str]  # of an unfinished drain, now
+    rollout_id: UUID | None
 
 
 @dataclass(frozen=True)
@@ -51,6 +78,7 @@ class Cost:
     workload: str
     budget: str | None
     seconds: float
+    budget_seconds: float | None  # the part of that time in which the budget had no room
 
 
 @dataclass(frozen=True)
@@ -69,8 +97,9 @@ class Bar:
 
 @dataclass(frozen=True)
 class Rollout:
-    """One rollout's updates, or other operations of the group that follow each other with no pause of an hour."""
+    """One rollout's updates. Those with no rollout on record count as one until there is a pause of an hour."""
 
+    id: UUID | None
     node_group: str
     first_start: datetime
     last_start: datetime
@@ -79,6 +108,9 @@ class Rollout:
     under_way: int
     stuck: int
     kinds: list[str]
+    slowest_node: str
+    slowest_operation: UUID
+    slowest_seconds: float
 
 
 @dataclass(frozen=True)
@@ -89,8 +121,22 @@ class Outcome:
     operations: int
 
 
+def _summaries(store: Store, chosen: str, **values: object) -> list[Summary]:
+    """In order of start. `chosen` is a condition on `operations`, and may end in an order and a limit."""
+    sql = _SUMMARIES.format(in_cluster=IN_CLUSTER, chosen=chosen, verified=is_verified("asker", "o.cluster"))
+    return fetch(store, Summary, sql, **values)
+
+
+def is_verified(actor: str, cluster: str) -> str:
+    """SQL for whether the admission policy has checked the request of an actor that is stored as JSON."""
+    return f"""coalesce((
+        SELECT signed.is_verified FROM transitions signed
+        WHERE signed.request = {actor} ->> 'request' AND signed.cluster = {cluster} ORDER BY signed.id DESC LIMIT 1
+    ), false)"""
+
+
 def story(store: Store, operation_id: UUID) -> Story:
-    found = fetch(store, Summary, f"SELECT {_SUMMARY} FROM operations WHERE {IN_CLUSTER} AND id = :id", id=operation_id)
+    found = _summaries(store, "id = :id", id=operation_id)
     if not found:
         raise NotRecordedError("no operation has that id; `nodelife audit --action phase` lists the latest")
     slowest = f"SELECT {columns(Cost)} FROM drain_costs WHERE operation_id = :id ORDER BY seconds DESC, workload"
@@ -100,8 +146,7 @@ def story(store: Store, operation_id: UUID) -> Story:
 
 def under_way(store: Store) -> list[Summary]:
     """Stuck ones first, then the oldest."""
-    sql = f"SELECT {_SUMMARY} FROM operations WHERE {IN_CLUSTER} AND finished_at IS NULL ORDER BY started_at"
-    return sorted(fetch(store, Summary, sql), key=lambda one: not one.is_stuck)
+    return sorted(_summaries(store, "finished_at IS NULL"), key=lambda one: not one.is_stuck)
 
 
 def outcomes(store: Store) -> list[Outcome]:
@@ -116,40 +161,75 @@ def latest_group(store: Store) -> str:
 
 
 def of_node(store: Store, node: str, limit: int) -> list[Summary]:
-    sql = f"SELECT {_SUMMARY} FROM operations WHERE {IN_CLUSTER} AND node_name = :node ORDER BY started_at DESC"
-    return fetch(store, Summary, f"{sql} LIMIT :limit", node=node, limit=limit)
+    """Newest first."""
+    return _summaries(store, "node_name = :node ORDER BY started_at DESC LIMIT :limit", node=node, limit=limit)[::-1]
 
 
 def rollouts(store: Store, group: str, since: datetime, until: datetime) -> list[Rollout]:
-    """Newest first. A drain or a preservation lasts as long as someone wishes, so only its start counts."""
+    """Newest first."""
+    return _rollouts(store, _IN_PERIOD, node_group=group, since=since, until=until)
+
+
+def rollout(store: Store, given: str) -> Rollout:
+    """The rollout whose id is, or starts with, the given text."""
+    digits = given.strip().lower().replace("-", "")
+    if not re.fullmatch(r"[0-9a-f]{4,32}", digits):
+        raise UsageError(f"{given!r} is not a rollout's id; give at least its first 4 characters, as in 3f2a91c4")
+    low, high = UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f"))
+    if not (found := _rollouts(store, "rollout_id BETWEEN :low AND :high", low=low, high=high)):
+        raise NotRecordedError(f"no rollout's id starts with {given}")
+    if len(found) > 1:
+        raise UsageError(f"several rollouts start with {given}, such as {found[0].id} and {found[1].id}")
+    return found[0]
+
+
+def _rollouts(store: Store, chosen: str, **values: object) -> list[Rollout]:
     sql = f"""
         WITH marked AS (
-            SELECT kind, phase, started_at, finished_at, is_stuck, rollout_id,
-                   started_at > interval '1 hour' + max(
-                       CASE WHEN kind IN ('drain', 'preserve') THEN started_at ELSE coalesce(finished_at, now()) END
-                   ) OVER (ORDER BY started_at ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS is_first
-            FROM operations WHERE {_IN_ROLLOUT}
+            SELECT id, node_name, node_group, kind, phase, started_at, finished_at, is_stuck, rollout_id,
+                   date_part('epoch', coalesce(finished_at, now()) - started_at) AS seconds,
+                   rollout_id IS NULL AND started_at > interval '1 hour' + max(coalesce(finished_at, now())) OVER (
+                       PARTITION BY rollout_id ORDER BY started_at ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+                   ) AS is_first
+            FROM operations WHERE {IN_CLUSTER} AND {chosen} AND (rollout_id IS NOT NULL OR kind = 'update')
         ), numbered AS (
-            SELECT *, count(*) FILTER (WHERE is_first) OVER (ORDER BY started_at) AS number FROM marked
+            SELECT *, count(*) FILTER (WHERE is_first) OVER (PARTITION BY rollout_id ORDER BY started_at) AS number
+            FROM marked
         )
-        SELECT :node_group, min(started_at), max(started_at), count(*), count(*) FILTER (WHERE phase = 'Succeeded'),
-               count(*) FILTER (WHERE finished_at IS NULL),
-               count(*) FILTER (WHERE finished_at IS NULL AND (is_stuck OR phase = 'Halted')), array_agg(DISTINCT kind)
-        FROM numbered GROUP BY coalesce(CAST(rollout_id AS text), CAST(number AS text)) ORDER BY 2 DESC
+        SELECT rollout_id, min(node_group), min(started_at), max(started_at), count(*),
+               count(*) FILTER (WHERE phase = 'Succeeded'), count(*) FILTER (WHERE finished_at IS NULL),
+               count(*) FILTER (WHERE finished_at IS NULL AND (is_stuck OR phase = 'Halted')), array_agg(DISTINCT kind),
+               (array_agg(node_name ORDER BY seconds DESC, id))[1], (array_agg(id ORDER BY seconds DESC, id))[1],
+               max(seconds)
+        FROM numbered GROUP BY rollout_id, number ORDER BY 3 DESC
     """
-    return fetch(store, Rollout, sql, node_group=group, since=since, until=until)
+    return fetch(store, Rollout, sql, **values)
 
 
-def bars(store: Store, group: str, since: datetime, until: datetime, *, limit: int, skip: int = 0) -> list[Bar]:
+def in_period(group: str, since: datetime, until: datetime) -> search.Where:
+    """A group's operations of every kind."""
+    return search.Where(_IN_PERIOD, {"node_group": group, "since": since, "until": until})
+
+
+def in_rollout(one: Rollout) -> search.Where:
+    if one.id:
+        return search.Where("rollout_id = :rollout", {"rollout": one.id})
+    period = in_period(one.node_group, one.first_start, one.last_start + timedelta(microseconds=1))
+    return period.also("rollout_id IS NULL AND kind = 'update'")
+
+
+def count(store: Store, chosen: search.Where) -> int:
+    return fetch(store, int, f"SELECT count(*) FROM operations WHERE {IN_CLUSTER} AND {chosen.sql}", **chosen.values)[0]
+
+
+def bars(store: Store, chosen: search.Where, *, limit: int, skip: int = 0) -> list[Bar]:
     """In order of start. If there are more than `limit`, those under way and the latest are chosen first."""
-    sql = f"""
-        SELECT {_SUMMARY} FROM operations WHERE {_IN_ROLLOUT}
-        ORDER BY finished_at IS NOT NULL, NOT (is_stuck OR phase = 'Halted'), started_at DESC, id
-        LIMIT :limit OFFSET :skip
-    """
-    found = fetch(store, Summary, sql, node_group=group, since=since, until=until, limit=limit, skip=skip)
+    first = "ORDER BY finished_at IS NOT NULL, NOT (is_stuck OR phase = 'Halted'), started_at DESC, id"
+    found = _summaries(
+        store, f"{chosen.sql} {first} LIMIT :limit OFFSET :skip", limit=limit, skip=skip, **chosen.values
+    )
     steps = _steps(store, found)
-    return [Bar(one, steps[one.id]) for one in sorted(found, key=lambda one: (one.started_at, one.node))]
+    return [Bar(one, steps[one.id]) for one in found]
 
 
 def _steps(store: Store, operations: list[Summary]) -> dict[UUID, list[Step]]:

@@ -14,7 +14,17 @@ from lifecycle.model.operation import NodeRecord
 from lifecycle.providers.table import read_group
 from lifecycle.store.database import Store
 from lifecycle.store.formats import opened
+from lifecycle.store.history.operations import is_verified
 from lifecycle.store.history.reading import IN_CLUSTER, fetch
+
+
+@dataclass(frozen=True)
+class Asker:
+    name: str = "unknown"
+    kind: str = "unknown"
+    reason: str = ""
+    user: str = ""
+    is_verified: bool = False
 
 
 @dataclass(frozen=True)
@@ -23,7 +33,7 @@ class NodeNow:
     node: str
     node_group: str
     zone: str
-    state: str  # the first that applies of: stuck, working, down, held, in-service
+    state: str  # the first that applies of: stuck, working, failed, preserved, down, skipped, held, in-service
     is_ready: bool
     is_cordoned: bool
     kubelet: str | None
@@ -36,6 +46,12 @@ class NodeNow:
     blocker: str | None
     holders: list[str]
     neighbour: str  # what another controller is doing to it
+    health: str | None  # of a member of a group
+    failed_because: str | None
+    is_preserved: bool
+    preserved_by: Asker | None
+    terminated_by: Asker | None
+    wants: str  # what it is in line for, or is skipped for
 
 
 @dataclass(frozen=True)
@@ -71,12 +87,14 @@ class Backlog:
 
 
 def nodes(store: Store, name: str | None = None, *, group: str | None = None) -> list[NodeNow]:
-    sql = """
+    sql = f"""
         SELECT n.cluster, n.name, coalesce(m.state -> 'groups' ->> 0, ''), coalesce(n.labels ->> :zone, ''),
                CASE WHEN o.is_stuck OR o.phase = 'Halted' THEN 'stuck'
                     WHEN o.id IS NOT NULL AND NOT (o.phase = 'Drained' AND o.kind IN ('drain', 'preserve'))
                         THEN 'working'
                     WHEN m.state -> 'neighbour' ->> 'doing' <> 'Rolling' THEN 'working'
+                    WHEN m.state ->> 'health' = 'Failed' THEN 'failed'
+                    WHEN m.state -> 'is_preserved' = 'true' THEN 'preserved'
                     WHEN NOT n.is_ready THEN 'down'
                     WHEN n.is_cordoned THEN 'held'
                     ELSE 'in-service' END,
@@ -85,8 +103,11 @@ def nodes(store: Store, name: str | None = None, *, group: str | None = None) ->
                coalesce(o.waiting_for, CASE WHEN o.phase = 'Halted' THEN o.state ->> 'halt_cause' END),
                CASE WHEN n.is_cordoned OR o.id IS NOT NULL THEN ARRAY(
                    SELECT DISTINCT holder FROM holds WHERE cluster = n.cluster AND uid = n.uid ORDER BY holder
-               ) ELSE '{}' END,
-               m.state -> 'neighbour', coalesce(m.state ->> 'want', '')
+               ) ELSE '{{}}' END,
+               m.state -> 'neighbour', m.state ->> 'health',
+               CASE WHEN m.state ->> 'health' = 'Failed' THEN (SELECT reason FROM last_of(n.uid, 'health', now())) END,
+               coalesce(m.state -> 'is_preserved' = 'true', false), {_asker("preserved_by")}, {_asker("terminated_by")},
+               coalesce(m.state ->> 'want', '')
         FROM nodes n
         LEFT JOIN members m USING (cluster, uid)
         LEFT JOIN operations o ON o.cluster = n.cluster AND o.node_uid = n.uid AND o.finished_at IS NULL
@@ -97,14 +118,22 @@ def nodes(store: Store, name: str | None = None, *, group: str | None = None) ->
     return fetch(store, _node_now, sql, zone=names.ZONE, name=name, node_group=group)
 
 
+def _asker(field: str) -> str:
+    actor = f"m.state -> '{field}'"
+    verified = f"jsonb_build_object('is_verified', {is_verified(actor, 'n.cluster')})"
+    return f"CASE WHEN jsonb_typeof({actor}) = 'object' THEN ({actor}) || {verified} END"
+
+
 def _node_now(*columns: Any) -> NodeNow:
-    *own, stored, action = columns
-    node = NodeNow(*own, neighbour="")  # type: ignore[misc]
-    if stored is None:
-        return node
-    theirs = opened(stored, Activity)
-    record = NodeRecord(action=action, skip=node.passed_over, neighbour=theirs)
-    return replace(node, neighbour=str(theirs), passed_over="" if record.is_left_to_neighbour else node.passed_over)
+    *own, stored, health, cause, is_preserved, preserver, terminator, action = columns
+    askers = (one and msgspec.convert(one, Asker) for one in (preserver, terminator))
+    rest = ("", health, cause, is_preserved, *askers, action)
+    node = NodeNow(*own, *rest)
+    if stored is not None:
+        theirs = opened(stored, Activity)
+        record = NodeRecord(action=action, skip=node.passed_over, neighbour=theirs)
+        node = replace(node, neighbour=str(theirs), passed_over="" if record.is_left_to_neighbour else node.passed_over)
+    return replace(node, state="skipped") if node.passed_over and node.state in ("held", "in-service") else node
 
 
 def groups(store: Store) -> list[tuple[str, Group]]:

@@ -6,11 +6,13 @@ from collections.abc import Callable
 import msgspec
 
 from lifecycle.kube import paths
-from lifecycle.kube.api import APPLY, Api, Json
+from lifecycle.kube.api import APPLY, MERGE, Api, Json
 from lifecycle.kube.errors import ApiError
-from lifecycle.model import names
+from lifecycle.model import names, work
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.objects import Condition, Object, Part
+from lifecycle.model.signatures import signed
+from nodelife.admission import admission_policy
 from nodelife.crds import fleet_crd, node_group_crd
 from nodelife.roles import NAMESPACE, SERVICE_ACCOUNT, roles
 
@@ -38,6 +40,7 @@ def manifests() -> list[Json]:
         *roles(),
         node_group_crd(),
         fleet_crd(),
+        *admission_policy(),  # after the roles, which give the service what this asks for
         # With no spec, so that applying this again leaves a person's spec alone.
         {"apiVersion": names.API_VERSION, "kind": "Fleet", "metadata": {"name": names.FLEET_NAME}},
     ]
@@ -50,18 +53,41 @@ def manifests() -> list[Json]:
 
 def path_of(manifest: Json) -> str:
     version, metadata = manifest["apiVersion"], manifest["metadata"]
-    collection = f"/{'apis' if '/' in version else 'api'}/{version}/{manifest['kind'].lower()}s"
+    plural = f"{manifest['kind'].lower()}s".replace("policys", "policies")
+    collection = f"/{'apis' if '/' in version else 'api'}/{version}/{plural}"
     return paths.of(collection, metadata["name"], metadata.get("namespace", ""))
 
 
 def install(api: Api) -> None:
-    """Apply every manifest. When this returns, NodeGroups can be created."""
+    """Apply every manifest. When this returns, NodeGroups can be created, and the admission policy is in force."""
     *definitions, fleet = manifests()
+    has_policies = has_admission_policies(api)
     for manifest in definitions:
-        _apply(api, manifest)
+        if has_policies or manifest["kind"] not in (work.ADMISSION_POLICY, work.ADMISSION_BINDING):
+            _apply(api, manifest)
     crds = [path_of(manifest) for manifest in definitions if manifest["kind"] == CRD]
     wait_until(lambda: all(api.get(path, Definition).is_established for path in crds), "the CRDs to be established")
     wait_until(lambda: _is_applied(api, fleet), "the API server to serve Fleets")
+    wait_until(lambda: not has_policies or refuses_forgeries(api), "the admission policy to come into force")
+
+
+def has_admission_policies(api: Api) -> bool:
+    """Kubernetes has them from 1.30."""
+    served = api.get(paths.ADMISSION_POLICIES.rpartition("/")[0], Json)["resources"]
+    return any(one["kind"] == work.ADMISSION_POLICY for one in served)
+
+
+def refuses_forgeries(api: Api) -> bool:
+    """Tries, as a dry run, to sign a change to the Fleet as someone else."""
+    forged = {"metadata": {"annotations": {names.CHANGED_BY: signed("nodelife:nobody", {})}}}
+    try:
+        path = paths.of(paths.FLEETS, names.FLEET_NAME)
+        api.call("PATCH", path, query={"dryRun": "All"}, body=forged, content_type=MERGE)
+    except ApiError as error:
+        if "names another user" not in error.message:
+            raise
+        return True
+    return False
 
 
 def _apply(api: Api, manifest: Json) -> None:

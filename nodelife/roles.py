@@ -3,6 +3,7 @@
 from lifecycle.kube.api import Json
 from lifecycle.model import names
 from lifecycle.providers.table import PROVIDERS
+from nodelife.admission import FORCE, MANAGE, TERMINATE
 
 NAMESPACE = "nodelife"
 SERVICE_ACCOUNT = "nodelife"
@@ -10,6 +11,7 @@ RBAC = "rbac.authorization.k8s.io"
 
 READ = "get list watch"
 LEASES = "coordination.k8s.io"
+ADMISSION = "admissionregistration.k8s.io"
 HYPERVISORS = "kvm.cloud.sap"
 
 
@@ -33,6 +35,7 @@ _PLANNING = [
 _REQUESTS = [
     _allow("", "nodes", f"{READ} patch"),
     _allow("", "nodes/status", "patch"),
+    _allow(names.GROUP, "nodes", MANAGE),
     _allow("", "pods", "patch"),  # to detach a pod, and to give it back
     _allow(names.GROUP, "nodegroups fleets", f"{READ} patch"),
 ]
@@ -44,6 +47,9 @@ _SERVICE = [
     _allow("", "events", "list create patch"),
     _allow("storage.k8s.io", "volumeattachments", "delete"),
     _allow(names.GROUP, "nodegroups/status fleets/status", "patch"),
+    _allow(
+        ADMISSION, "validatingadmissionpolicies validatingadmissionpolicybindings", READ, name=names.ADMISSION_POLICY
+    ),
 ]
 _LEASE = [
     _allow(LEASES, "leases", f"{READ} patch", name=names.LEASE_NAME),
@@ -60,15 +66,23 @@ _SIGNALS = [
     _allow("apps", "deployments", f"{READ} create patch delete"),
     _allow("policy", "poddisruptionbudgets", "get create patch delete"),
 ]
-_OPERATOR = [
+_VIEWER = [
     *_PLANNING,
-    *_REQUESTS,
+    _allow("", "nodes", READ),
+    _allow(names.GROUP, "nodegroups fleets", READ),
     _allow(LEASES, "leases", "get", name=names.LEASE_NAME),
-    _allow("batch", "jobs", "get delete"),  # `nodelife release --force` withdraws the provider's Job
-    _allow("", "pods", "delete"),  # and that Job's pod
     _allow("karpenter.sh", "nodeclaims", "get list"),  # `nodelife status` shows why a neighbour removes a node
     _allow("cluster.x-k8s.io", "machines machinesets machinedeployments", "get list"),
-    _allow(HYPERVISORS, "hypervisors", "get list patch"),  # `nodelife release` ends a maintenance that we began
+    _allow(HYPERVISORS, "hypervisors", "get list"),
+]
+_DRAINER = [*_VIEWER, _allow("", "nodes", "patch")]
+_OPERATOR = [
+    *_VIEWER,
+    *_REQUESTS,
+    _allow(names.GROUP, "nodes", f"{TERMINATE} {FORCE}"),
+    _allow("batch", "jobs", "get delete"),  # `nodelife release --force` withdraws the provider's Job
+    _allow("", "pods", "delete"),  # and that Job's pod
+    _allow(HYPERVISORS, "hypervisors", "patch"),  # `nodelife release` ends a maintenance that we began
 ]
 
 
@@ -89,7 +103,7 @@ def _binding(role: Json) -> Json:
 
 
 def roles() -> list[Json]:
-    """The service's roles with their bindings, and one for people, which is bound to nobody."""
+    """The service's roles with their bindings, and three for people, which are bound to nobody."""
     of_the_service = [
         _role("nodelife", _SERVICE),
         _role("nodelife-lease", _LEASE, names.LEASE_NAMESPACE),
@@ -99,4 +113,9 @@ def roles() -> list[Json]:
         _role("nodelife-hypervisors", _SIGNALS, "kube-system"),
     ]
     bound = [each for role in of_the_service for each in (role, _binding(role))]
-    return [*bound, _role("nodelife-operator", _OPERATOR)]
+    return [
+        *bound,
+        _role("nodelife-viewer", _VIEWER),
+        _role("nodelife-drainer", _DRAINER),
+        _role("nodelife-operator", _OPERATOR),
+    ]

@@ -193,7 +193,7 @@ class World:
         return next((one for one in self.group_status().get("conditions", []) if one["type"] == kind), {})
 
     def rows(self, name, action=None):
-        found = self.stage.query("SELECT * FROM transitions WHERE name = %s ORDER BY id", name)
+        found = self.stage.query("SELECT * FROM transitions WHERE name = %s ORDER BY at, id", name)
         return [row for row in found if action in (None, row.action)]
 
     def operations(self, node=None):

@@ -22,6 +22,7 @@ class Status(msgspec.Struct):
     details: Details = msgspec.field(default_factory=Details)
 
 
+_BY_OUR_POLICY = "denied request: nodelife: "  # what follows names the cause and the fix
 _FIXES = {
     401: ". Renew the credentials in the kubeconfig",
     403: ". Grant that permission; `nodelife install --dry-run` prints the roles",
@@ -43,9 +44,8 @@ class ApiError(NodelifeError):
         self.retry_after = int(retry_after) if retry_after and retry_after.isdigit() else None
         if method == "WATCH":  # an error in the stream has no headers
             self.retry_after = status.details.retry_after_seconds
-        super().__init__(
-            f"the API server refused {method} {path} ({self.code}): {self.message}{_FIXES.get(self.code, '')}"
-        )
+        said = f"the API server refused {method} {path} ({self.code}): {self.message}{_FIXES.get(self.code, '')}"
+        super().__init__(self.message.partition(_BY_OUR_POLICY)[2] or said)
 
     @property
     def is_busy(self) -> bool:

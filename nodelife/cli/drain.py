@@ -107,7 +107,7 @@ def drain(
     key, request_id = names.DRAIN_PREFIX + slug(holder), secrets.token_hex(4)
     batches = [{"batch": Batch(request_id, position, len(found), max_parallel)} for position in range(len(found))]
     values = [
-        request_value(holder, reason, fields | {"id": request_id} | (one if found[1:] else {})) for one in batches
+        request_value(api, holder, reason, fields | {"id": request_id} | (one if found[1:] else {})) for one in batches
     ]
     asked = place(api, found, key, values)
     results = [Result(node.name, "Requested") for node in asked]

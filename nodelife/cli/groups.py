@@ -15,6 +15,7 @@ from lifecycle.model.objects import Node
 from lifecycle.model.text import format_rfc3339
 from lifecycle.rules.node.control_plane import as_peers, peers_of
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
+from nodelife.cli.stamping import annotate_group, stamped
 from nodelife.cli.targets import find_fleet, find_group, object_name
 
 GroupName = Annotated[str | None, typer.Argument(metavar="[GROUP]", help="Without one, the whole fleet.")]
@@ -22,8 +23,8 @@ GroupName = Annotated[str | None, typer.Argument(metavar="[GROUP]", help="Withou
 
 def _annotate(api: Api, group: str | None, annotations: dict[str, str | None]) -> tuple[str, Resource]:
     if group is None:
-        return "The fleet", annotate(api, paths.FLEETS, find_fleet(api), annotations)
-    resource = annotate(api, paths.NODE_GROUPS, find_group(api, group).resource, annotations)
+        return "The fleet", annotate_group(api, paths.FLEETS, find_fleet(api), annotations)
+    resource = annotate_group(api, paths.NODE_GROUPS, find_group(api, group).resource, annotations)
     return f"Group {resource.name}", resource
 
 
@@ -51,14 +52,14 @@ def abort(group: GroupName = None, kubeconfig: Kubeconfig = None, context: Conte
     subject, _ = _annotate(api, group, {names.ABORTED: format_rfc3339(datetime.now(UTC)), names.ROLL: None})
     for one in fetch_groups(api) if group is None else ():
         if names.ROLL in one.resource.annotations:
-            annotate(api, paths.NODE_GROUPS, one.resource, {names.ROLL: None})
+            annotate_group(api, paths.NODE_GROUPS, one.resource, {names.ROLL: None})
     say(f"{subject} is aborted, and paused until `nodelife resume`. Updates that reached their provider will finish.")
 
 
 def _forget_control_plane_node(api: Api, name: str) -> bool:
     peers = [peer for peer in control_plane_nodes(api) if name in peers_of(peer)]
     for peer in peers:
-        annotate(api, paths.NODES, peer, {names.CONTROL_PLANE_PEERS: as_peers(peers_of(peer) - {name})})
+        annotate(api, paths.NODES, peer, stamped(api, {names.CONTROL_PLANE_PEERS: as_peers(peers_of(peer) - {name})}))
     if peers:
         say(f"{name}: the other control-plane nodes no longer wait for it")
     return bool(peers)
@@ -75,12 +76,12 @@ def retry(
     for name in map(object_name, nodes):
         halted = [group for group in groups if halt_key(name) in group.resource.annotations]
         for group in halted:
-            annotate(api, paths.NODE_GROUPS, group.resource, {halt_key(name): None})
+            annotate_group(api, paths.NODE_GROUPS, group.resource, {halt_key(name): None})
             say(f"{name}: its halt of group {group.name} is cleared")
         node = api.find(paths.of(paths.NODES, name), Node)  # the node behind a halt may be gone
         is_forgotten = node is None and _forget_control_plane_node(api, name)
         if node and names.DECLINED_AT in node.annotations:
-            annotate(api, paths.NODES, node, {names.DECLINED_AT: None})
+            annotate(api, paths.NODES, node, stamped(api, {names.DECLINED_AT: None}))
             say(f"{name}: it may be updated again")
         elif not halted and not is_forgotten:
             say(f"{name}: nothing to retry. `nodelife status` lists the halts", error=True)

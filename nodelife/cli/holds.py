@@ -3,34 +3,33 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
-import msgspec
 import typer
 
 from lifecycle.kube import paths
 from lifecycle.kube.api import Api
 from lifecycle.kube.node_workloads import in_parallel
 from lifecycle.kube.nodes import annotate
+from lifecycle.kube.users import user_name
 from lifecycle.model import limits, names
 from lifecycle.model.errors import NodelifeError, UsageError
 from lifecycle.model.holds import Hold, read_hold, read_holds
 from lifecycle.model.marks import marks_to_show
 from lifecycle.model.objects import Node
+from lifecycle.model.signatures import signed
 from lifecycle.model.text import digest, join_truncated, slug
 from lifecycle.rules.node.ownership import has_foreign_cordon
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
 from nodelife.cli.following import Failures, Feed, Patience
 from nodelife.cli.shields import warn_if_unshielded, warn_of_neighbours
+from nodelife.cli.stamping import stamped
 from nodelife.cli.targets import Holder, NodeNames, NodeSelector, NoWait, Reason, find_nodes, holder_name
 
 REQUEST_STANDS = "It stands until `nodelife uncordon` withdraws it"
 
 
-def request_value(holder: str, reason: str, fields: Mapping[str, Any]) -> str:
+def request_value(api: Api, holder: str, reason: str, fields: Mapping[str, Any]) -> str:
     given = {"reason": reason.strip(), "holder": "" if slug(holder) == holder else holder}
-    fields = {name: value for name, value in given.items() if value} | dict(fields)
-    if set(fields) <= {"reason"} and not given["reason"].startswith("{"):
-        return given["reason"]
-    return msgspec.json.encode(fields).decode()
+    return signed(user_name(api), {name: value for name, value in given.items() if value} | dict(fields))
 
 
 def place(api: Api, nodes: Sequence[Node], key: str, values: Sequence[str]) -> list[Node]:
@@ -72,7 +71,7 @@ def cordon(
     """Keep nodes cordoned under your name, and evict nothing."""
     api = cluster(kubeconfig, context)
     found, holder = find_nodes(api, nodes, selector), holder_name(api, holder)
-    key, value = names.CORDON_PREFIX + slug(holder), request_value(holder, reason, {})
+    key, value = names.CORDON_PREFIX + slug(holder), request_value(api, holder, reason, {})
     asked = place(api, found, key, [value] * len(found))
 
     def is_served(node: Node) -> bool:
@@ -120,7 +119,8 @@ def uncordon(
     who = None if all_holders else holder_name(api, holder)
     keys = {node.uid: [hold.key for hold in _held_by(node, who)] for node in found}
     held = [node for node in found if keys[node.uid]]
-    released = in_parallel(lambda node: annotate(api, paths.NODES, node, dict.fromkeys(keys[node.uid])), held)
+    removals = {node.uid: stamped(api, dict.fromkeys(keys[node.uid])) for node in held}
+    released = in_parallel(lambda node: annotate(api, paths.NODES, node, removals[node.uid]), held)
     untouched = [node for node in found if not keys[node.uid]]
     for node in untouched:
         state = f"it stays cordoned: {_why_cordoned(node)}" if node.spec.unschedulable else "it is not cordoned"

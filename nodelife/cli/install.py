@@ -7,6 +7,7 @@ import yaml
 
 from lifecycle.kube.api import Json
 from nodelife import manifests
+from nodelife.admission import NO_POLICIES
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
 from nodelife.roles import NAMESPACE
 from nodelife.upgrade import upgrade_groups
@@ -20,7 +21,7 @@ def _print_yaml(objects: list[Json]) -> None:
 
 
 def install(dry_run: DryRun = False, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
-    """Add the CRDs, the roles and the Fleet, or bring them up to date."""
+    """Add the CRDs, the roles, the admission policy and the Fleet, or bring them up to date."""
     if dry_run:
         _print_yaml(manifests.manifests())
         return
@@ -28,6 +29,8 @@ def install(dry_run: DryRun = False, kubeconfig: Kubeconfig = None, context: Con
     for line in upgrade_groups(api):
         say(line)
     manifests.install(api)
+    if not manifests.has_admission_policies(api):
+        say(f"warning: {NO_POLICIES}", error=True)
     say(f"Installed in {api.host}. `kubectl explain nodegroup.spec` describes a group.")
 
 

@@ -10,6 +10,7 @@ from lifecycle.kube import paths
 from lifecycle.kube.api import Api
 from lifecycle.kube.nodes import annotate
 from lifecycle.kube.policies import fetch_groups
+from lifecycle.kube.users import user_name
 from lifecycle.kube.volumes import local_volumes
 from lifecycle.model import names
 from lifecycle.model.errors import NodelifeError, UsageError
@@ -24,7 +25,8 @@ from lifecycle.rules.neighbours.table import activity_on
 from lifecycle.rules.operation.local_volumes import are_at_stake, loss_of
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
 from nodelife.cli.shields import warn_if_unshielded, warn_of_neighbours
-from nodelife.cli.targets import NodeNames, NodeSelector, find_nodes, read_duration
+from nodelife.cli.stamping import check_length, stamped
+from nodelife.cli.targets import NodeNames, NodeSelector, Reason, find_nodes, read_duration
 
 
 def terminate(
@@ -33,6 +35,7 @@ def terminate(
     reason: Annotated[
         str, typer.Option(help="ScaleDown removes the node; Unhealthy also replaces it.")
     ] = names.SCALE_DOWN,
+    note: Annotated[str, typer.Option(help="Why, for the audit trail.", show_default=False)] = "",
     delete_local_volumes: Annotated[
         bool, typer.Option("--delete-local-volumes", help="Also if bound volumes would go with the machine.")
     ] = False,
@@ -42,7 +45,8 @@ def terminate(
 ) -> None:
     """Drain nodes and end their machines. Once a termination has begun it cannot be cancelled."""
     if (value := termination_reason(reason)) is None:
-        raise UsageError(f"--reason must be {names.SCALE_DOWN} or {names.UNHEALTHY}")
+        raise UsageError(f"--reason must be {names.SCALE_DOWN} or {names.UNHEALTHY}; say why with --note")
+    check_length(note, "--note")
     api = cluster(kubeconfig, context)
     found = find_nodes(api, nodes, selector)
     if not delete_local_volumes:
@@ -52,8 +56,9 @@ def terminate(
             raise UsageError("there is no terminal to ask on; pass --yes to terminate")
         listed = join_truncated((node.name for node in found), 20)
         typer.confirm(f"Terminate {count(len(found), 'node')} of {api.host} for good ({listed})?", abort=True)
+    request = Termination(value, delete_local_volumes, note.strip()).as_value(user_name(api))
     for node in found:
-        annotate(api, paths.NODES, node, {names.TERMINATE: str(Termination(value, delete_local_volumes))})
+        annotate(api, paths.NODES, node, {names.TERMINATE: request})
         say(f"{node.name}: termination requested ({value}). `nodelife status {node.name}` shows how it stands")
         _warn_if_it_may_be_replaced(node)
         if value == names.SCALE_DOWN and (theirs := activity_on(node)):
@@ -75,12 +80,14 @@ def preserve(
     length: Annotated[str, typer.Option("--for", help="For this long from now, as in 48h. It also extends.")] = "",
     when_failed: Annotated[bool, typer.Option("--when-failed", help="Only once the node has Failed.")] = False,
     stop: Annotated[bool, typer.Option("--stop", help="End the preservation, and allow no automatic one.")] = False,
+    reason: Reason = "",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
     """Shield nodes from repair, rolling updates and other controllers, until an expiry."""
     if bool(length) + when_failed + stop > 1:
         raise UsageError("pass only one of --for, --when-failed and --stop")
+    check_length(reason, "--reason")
     value = Preserve.NEVER if stop else Preserve.WHEN_FAILED if when_failed else Preserve.NOW
     annotations = {names.PRESERVE: value.value}
     lasting = read_duration(length, "--for") if length else None
@@ -95,7 +102,8 @@ def preserve(
     if not stop and (lost := [node.name for node in found if node.is_terminating]):
         raise NodelifeError(f"it is too late to preserve {join_truncated(lost)}: the termination has begun")
     warn_of_neighbours([] if stop else found)
-    asked = [annotate(api, paths.NODES, node, annotations) for node in found]
+    signed = stamped(api, annotations, key=names.PRESERVED_BY, reason=reason)
+    asked = [annotate(api, paths.NODES, node, signed) for node in found]
     for node in found:
         say(f"{node.name}: preserve={value}" + (f" until {annotations[names.PRESERVED_UNTIL]}" if length else ""))
         _warn_if_it_may_be_replaced(node)

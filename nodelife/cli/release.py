@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Annotated
 
 import typer
+from msgspec.structs import replace
 
-from lifecycle.kube import leftovers
+from lifecycle.kube import leftovers, paths
 from lifecycle.kube import nodes as kube_nodes
 from lifecycle.kube.api import Api
 from lifecycle.kube.errors import ApiError
@@ -17,10 +18,12 @@ from lifecycle.model.errors import NodelifeError, UsageError
 from lifecycle.model.marks import marks_to_show
 from lifecycle.model.objects import Node
 from lifecycle.model.workloads import Pod
+from lifecycle.rules.audit.node_diff import audited_fields_of, changes_with_rows
 from lifecycle.rules.node import force_release as rules
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
 from nodelife.cli.maintenance import end_maintenance
 from nodelife.cli.shields import lift_machine_shield
+from nodelife.cli.stamping import stamp
 from nodelife.cli.targets import NodeNames, NodeSelector, all_nodes, find_nodes
 
 MOST_WRITES = 20
@@ -49,6 +52,22 @@ def _refuse_if_unsafe(node: Node) -> None:
         raise NodelifeError(f"{reason}. Pass --force once you know that its machine is safe to use")
 
 
+def _signed(api: Api, node: Node, desired: Node) -> Node:
+    if not (changes := changes_with_rows(audited_fields_of(node), audited_fields_of(desired))):
+        return desired
+    annotations = {**desired.annotations, names.CHANGED_BY: stamp(api, changes)}
+    return replace(desired, metadata=replace(desired.metadata, annotations=annotations))
+
+
+def _lift_stamp(api: Api, node: Node | None) -> None:
+    try:
+        if node and names.CHANGED_BY in node.annotations:
+            kube_nodes.annotate(api, paths.NODES, node, {names.CHANGED_BY: None})
+    except ApiError as error:
+        if error.code not in (404, 409):  # it has gone with our finalizer
+            raise
+
+
 def release_node(
     api: Api, node: Node, detached: Sequence[Pod], *, purge: bool = False, force: bool = False
 ) -> list[str]:
@@ -61,15 +80,15 @@ def release_node(
     current: Node | None = node
     for _ in range(MOST_WRITES):
         if current is None or (write := rules.next_write(current, api.present(), purge=purge)) is None:
+            _lift_stamp(api, current)
             is_concerned = undone or names.VIRT_DRIVER in node.labels
             return [*dict.fromkeys(undone), *(end_maintenance(api, node, purge=purge) if is_concerned else ())]
         if not (force or purge):
             _refuse_if_unsafe(current)
         try:
             before = current
-            current = (kube_nodes.write_status if write.is_status else kube_nodes.write_node)(
-                api, current, write.desired
-            )
+            send = kube_nodes.write_status if write.is_status else kube_nodes.write_node
+            current = send(api, current, _signed(api, current, write.desired))
             undone += rules.in_words(before, write.desired)
         except ApiError as error:
             if error.code not in (404, 409):

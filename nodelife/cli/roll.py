@@ -11,10 +11,11 @@ from lifecycle.kube import paths
 from lifecycle.kube.api import Api
 from lifecycle.kube.nodes import annotate
 from lifecycle.kube.policies import fetch_fleet
+from lifecycle.kube.users import user_name
 from lifecycle.model import names
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.groups import Group, Resource, Roll, is_aborted
-from lifecycle.model.marks import as_annotation, marks_to_show
+from lifecycle.model.marks import marks_to_show
 from lifecycle.model.objects import Condition, Node
 from lifecycle.model.operation import Kind
 from lifecycle.providers.table import read_group
@@ -23,6 +24,7 @@ from lifecycle.rules.safety.halted import halt_blocker
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
 from nodelife.cli.display import Lines, display
 from nodelife.cli.following import Feed, Patience
+from nodelife.cli.stamping import stamped
 from nodelife.cli.targets import Holder, NoWait, all_nodes, find_group, holder_name
 
 # Waiting does not end these. The later ones may also show for a moment while members are looked at.
@@ -55,13 +57,14 @@ def roll(
     if everything:  # creation times have whole seconds, so this is the first instant that no older node can share
         request = Roll(now.replace(microsecond=0) + timedelta(seconds=1), True, holder_name(api, holder))
     elif found.roll and found.roll.all:  # it keeps its time, which says who is still due, so it outdates no refusal
-        request = replace(found.roll, only=())
+        request = Roll(found.roll.at, True, holder_name(api, holder))
         for node in all_nodes(api, found.spec.selector):
             if names.DECLINED_AT in node.annotations:
-                annotate(api, paths.NODES, node, {names.DECLINED_AT: None})
+                annotate(api, paths.NODES, node, stamped(api, {names.DECLINED_AT: None}))
     else:
         request = Roll(now, False, holder_name(api, holder))
-    resource = annotate(api, paths.NODE_GROUPS, found.resource, {names.ROLL: as_annotation(request)})
+    value = replace(request, user=user_name(api)).as_value()
+    resource = annotate(api, paths.NODE_GROUPS, found.resource, {names.ROLL: value})
     if no_wait:
         say(f"{found.name}: roll requested")
         return

@@ -9,14 +9,17 @@ from lifecycle.kube.api import Api
 from lifecycle.kube.node_workloads import in_parallel
 from lifecycle.kube.policies import fetch_fleet, fetch_groups
 from lifecycle.model import names
+from lifecycle.model.audit import Actor
 from lifecycle.model.decoding import LONG_AGO
 from lifecycle.model.groups import Group, groups_of
 from lifecycle.model.holds import read_holds
 from lifecycle.model.marks import marks_to_show
 from lifecycle.model.neighbours import Activity, KnownMachine
 from lifecycle.model.objects import Node
-from lifecycle.model.text import count, format_rfc3339
+from lifecycle.model.termination import terminated_by
+from lifecycle.model.text import count, format_rfc3339, printable
 from lifecycle.providers.table import client_for
+from lifecycle.rules.health.preservation import preserved_by
 from lifecycle.rules.neighbours.table import BY_NAME, activity_on, signs_on
 from lifecycle.rules.node.activity import activity_of
 from lifecycle.rules.node.machine import IN_PLACE, reading_of
@@ -38,6 +41,10 @@ def _neighbour(api: Api, node: Node, groups: tuple[Group, ...]) -> Activity | No
     return activity_on(node, KnownMachine(reading.neighbour, reading.target, LONG_AGO, client.describe(reading.target)))
 
 
+def _asked(actor: Actor | None) -> dict[str, str] | None:
+    return {"user": actor.user, "reason": actor.reason} if actor else None
+
+
 def _describe_node(node: Node, groups: tuple[Group, ...], theirs: Activity | None) -> dict[str, Any]:
     own = activity_of(node, groups)
     marks, holds = marks_to_show(node), read_holds(node.annotations)
@@ -48,11 +55,20 @@ def _describe_node(node: Node, groups: tuple[Group, ...], theirs: Activity | Non
         "ready": node.is_ready,
         "cordon": cordon,
         "holders": [
-            {"holder": hold.holder, "drain": hold.asks_for_drain, "reason": hold.reason, "problem": hold.problem}
+            {
+                "holder": hold.holder,
+                "drain": hold.asks_for_drain,
+                "reason": hold.reason,
+                "problem": hold.problem,
+                "user": hold.user,
+            }
             for hold in holds
         ],
         "operation": marks.operation,
         "activity": own or str(theirs or ""),
+        "failed": node.annotations.get(names.FAILED, ""),
+        "preservedBy": _asked(preserved_by(node.annotations)),
+        "terminatedBy": _asked(terminated_by(node.annotations.get(names.TERMINATE, ""))),
         "deleting": node.is_deleting,
         "neighbour": theirs,
         "machineShield": node.annotations.get(names.MACHINE_SHIELD),
@@ -74,7 +90,7 @@ def _describe_group(group: Group) -> dict[str, Any]:
 def _is_notable(node: Node) -> bool:
     is_preserved = node.status.status_of(names.PRESERVED) == "True"
     is_out = node.spec.unschedulable or not node.is_ready or node.is_deleting or activity_on(node) is not None
-    is_asked_for = not {names.TERMINATE, names.WAITING}.isdisjoint(node.annotations) or bool(
+    is_asked_for = not {names.TERMINATE, names.WAITING, names.FAILED}.isdisjoint(node.annotations) or bool(
         read_holds(node.annotations)
     )
     return is_out or is_preserved or is_asked_for or marks_to_show(node).operation is not None
@@ -95,6 +111,7 @@ def status(
         return
     nodes, is_paused = all_nodes(api), fleet.is_paused
     notable = _describe_nodes(api, list(filter(_is_notable, nodes)), groups)
+    notable.sort(key=lambda one: not (one["failed"] or one["preservedBy"] or one["activity"].startswith("skipped")))
     if output is Format.JSON:
         print_json({"paused": is_paused, "groups": list(map(_describe_group, groups)), "nodes": notable})
         return
@@ -131,8 +148,20 @@ def _print_groups(groups: tuple[Group, ...]) -> None:
 
 def _state(node: dict[str, Any]) -> str:
     true = [one.type for one in node["conditions"] if one.is_true and one.type not in _UNLISTED]
-    flags = [word for word, key in (("Cordoned", "cordon"), ("Deleting", "deleting")) if node[key]]
+    flags = [
+        word for word, key in (("Failed", "failed"), ("Cordoned", "cordon"), ("Deleting", "deleting")) if node[key]
+    ]
     return ",".join(["Ready" if node["ready"] else "NotReady", *flags, *true])
+
+
+def _requests(node: dict[str, Any]) -> list[tuple[str, str]]:
+    """Why it has Failed, and who has asked for what, other than holds."""
+    asked = (("Preserve", node["preservedBy"]), ("Terminate", node["terminatedBy"]))
+    return [("Failed", node["failed"])] * bool(node["failed"]) + [
+        (what, f"asked by {one['user'] or 'someone'}" + (f": {one['reason']}" if one["reason"] else ""))
+        for what, one in asked
+        if one
+    ]
 
 
 def _print_nodes(nodes: list[dict[str, Any]]) -> None:
@@ -152,6 +181,8 @@ def _print_nodes(nodes: list[dict[str, Any]]) -> None:
     for node in nodes:
         if "\n" in node["activity"]:
             say(f"{node['name']}: {node['activity']}".replace("\n", "\n  "))
+        for label, text in _requests(node):
+            say(f"{node['name']}: {label}: {printable(text)}")
         if node["neighbour"] and node["operation"]:
             say(f"{node['name']}: {node['neighbour']}".replace("\n", "\n  "))
         if node["machineShield"] not in (None, IN_PLACE):
@@ -167,10 +198,10 @@ def _print_node(node: dict[str, Any]) -> None:
         ("Cordon", node["cordon"]),
     ]
     for hold in node["holders"]:
-        reason = hold["problem"] or hold["reason"].replace("\n", "\\n")
-        lines.append(
-            ("Drained for" if hold["drain"] else "Held by", hold["holder"] + (f": {reason}" if reason else ""))
-        )
+        reason = printable(hold["problem"] or hold["reason"])
+        who = hold["holder"] + (f" (user {hold['user']})" if hold["user"] not in ("", hold["holder"]) else "")
+        lines.append(("Drained for" if hold["drain"] else "Held by", who + (f": {reason}" if reason else "")))
+    lines += [(label, printable(text)) for label, text in _requests(node)]
     lines += [("Operation", f"{operation.kind} {operation.id}" if operation else ""), ("Now", node["activity"])]
     theirs = str(node["neighbour"] or "")
     lines += [("Neighbour", "" if theirs == node["activity"] else theirs), ("Machine shield", node["machineShield"])]

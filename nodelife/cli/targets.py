@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from lifecycle.kube import paths
-from lifecycle.kube.api import Api, Json
-from lifecycle.kube.errors import ApiError
+from lifecycle.kube.api import Api
 from lifecycle.kube.node_workloads import in_parallel
+from lifecycle.kube.users import user_name
 from lifecycle.model import names, text
 from lifecycle.model.errors import NodelifeError, UsageError
 from lifecycle.model.groups import Group, Resource
@@ -81,11 +81,6 @@ def find_fleet(api: Api) -> Resource:
 
 
 def holder_name(api: Api, given: str) -> str:
-    if name := given.strip() or read_settings(os.environ).holder:
+    if name := given.strip() or read_settings(os.environ).holder or user_name(api):
         return name
-    review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
-    try:
-        answer = api.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", review, Json)
-    except ApiError as error:
-        raise NodelifeError(f"the cluster does not say who you are ({error.code}). Pass --holder NAME") from error
-    return str(answer["status"]["userInfo"]["username"])
+    raise NodelifeError("the cluster does not say who you are. Pass --holder NAME")

@@ -12,6 +12,7 @@ from lifecycle.kube import lease, paths
 from lifecycle.kube.api import Api, Json
 from lifecycle.kube.errors import ApiError
 from lifecycle.kube.nodes import cluster_id
+from lifecycle.kube.users import user_name
 from lifecycle.model import work
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.settings import Settings
@@ -23,7 +24,9 @@ from lifecycle.store.connections import address_of
 from lifecycle.store.database import Store
 from lifecycle.store.migrate import revisions
 from lifecycle.store.work import wake
+from nodelife.admission import NO_POLICIES
 from nodelife.doctor import permissions
+from nodelife.manifests import has_admission_policies, refuses_forgeries
 from workers.broker import BROKER_ERRORS, Broker
 
 CORE_ROLES = ("nodelife", "nodelife-lease")
@@ -68,6 +71,7 @@ class Doctor:
             ("cluster", self._access, []),
             ("permissions", self._permissions, ["cluster"]),
             ("crds", self._crds, ["cluster"]),
+            ("admission", self._admission, ["cluster"]),
             ("schema", self._schema, []),
             ("role", self._role, ["schema"]),
             ("broker", self._broker, []),
@@ -93,14 +97,7 @@ class Doctor:
         self._api = self._connect_api()
         version = self._api.get("/version", Json)["gitVersion"]
         self._cluster = cluster_id(self._api)
-        return f"{self._api.host}, Kubernetes {version}, as {self._user()}"
-
-    def _user(self) -> str:
-        try:
-            review = self._api.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", {}, Json)
-        except ApiError:  # Kubernetes before 1.28 does not tell
-            return "an unknown user"
-        return str(review["status"]["userInfo"]["username"])
+        return f"{self._api.host}, Kubernetes {version}, as {user_name(self._api) or 'an unknown user'}"
 
     def _permissions(self) -> str:
         missing = permissions.missing(self._api)
@@ -123,6 +120,19 @@ class Doctor:
                     raise
                 raise Caution("not installed, so there can be no groups. Run `nodelife install`") from error
         return "installed"
+
+    def _admission(self) -> str:
+        if not has_admission_policies(self._api):
+            raise Caution(NO_POLICIES)
+        try:
+            is_in_force = refuses_forgeries(self._api)
+        except ApiError as error:
+            raise Caution(f"cannot tell whether the policy is in force: {error}") from error
+        if not is_in_force:
+            raise Caution(
+                "the policy is not in force, so anyone who may patch nodes may terminate. Run `nodelife install`"
+            )
+        return "the policy refuses a request in another's name"
 
     def _schema(self) -> str:
         self._store = Store(self._connect_engine(), self._cluster)

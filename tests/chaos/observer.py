@@ -66,6 +66,8 @@ class Observer:
             *_bypasses(round, requests),
             *services.violations(round, nodes, pod_events),
             *_audit(round, nodes, pods),
+            *_story(round, nodes),
+            *_evictors(round, requests),
         ]
 
 
@@ -196,14 +198,74 @@ def _subject(row):
     return None
 
 
-def _audit(round, events, pods):
-    rows = round.stage.query("SELECT * FROM transitions WHERE name LIKE %s ORDER BY id", f"{round.name}-n%")
-    recorded = Counter((row.name, row.action, subject) for row in rows if (subject := _subject(row)) is not None)
-    gaps = round.stage.query(
+def _rows(round):
+    return round.stage.query("SELECT * FROM transitions WHERE name LIKE %s ORDER BY at, id", f"{round.name}-n%")
+
+
+def _gaps(round):
+    return round.stage.query(
         """SELECT CAST(detail->>'since' AS timestamptz), at FROM transitions
            WHERE action = 'gap' AND name = 'nodes' AND reason LIKE '%%missing' AND id > %s""",
         round.first_row,
     )
+
+
+def _story(round, events):
+    """Each node's rows are in the order of its changes, and name who made them. `_audit` judges what is missing."""
+    happened, latest = defaultdict(list), {}
+    for kind, node in events:
+        name = node["metadata"]["name"]
+        if kind == "DELETED":
+            happened[name].append({("delete", "")})
+        else:
+            happened[name].append(set(_changes(latest[name], node)) if name in latest else {("join", "")})
+        latest[name] = node
+    rows = _rows(round)
+    # What is found by comparing with a list is known only to have happened during the gap.
+    with_gaps = {row.name for row in rows if row.detail.get("late") and _gaps(round)}
+    for row in rows:
+        if (subject := _subject(row)) is None or row.action == "evict" or row.detail.get("unconfirmed"):
+            continue
+        changes = happened[row.name]
+        while changes and (row.action, subject) not in changes[0]:
+            changes.pop(0)
+        if not changes and row.name not in with_gaps:
+            yield f"audit: {row.name} {row.action} {subject} is out of order"
+            return
+        if changes:
+            changes[0].remove((row.action, subject))
+        if row.actor not in _actors(round, row):
+            yield f"audit: {row.name} {row.action} is credited to {row.actor}"
+
+
+def _actors(round, row):
+    """Who may have done this, by what the round has asked of the node."""
+    if row.action == "cordon" and row.name == round.foreign:
+        return {"kubectl"}
+    if row.action not in ("hold", "cordon", "uncordon", "evict"):
+        return {row.actor}
+    if row.name in (round.foreign, *round.drained):
+        return {"alice"}
+    return {"terminate"} if row.name == round.doomed else {"rollout", "update"}
+
+
+def _evictors(round, requests):
+    """An eviction is ours only if the API server has accepted one from us."""
+    accepted = {one.name for one in requests if one.subresource == "eviction" and one.code in (201, 500, 504)}
+    for row in _rows(round):
+        if row.action == "evict" and row.operation_id:
+            if row.actor not in _actors(round, row):
+                yield f"audit: the eviction of {row.detail['pod']} is credited to {row.actor}"
+            if row.detail["pod"].partition("/")[2] not in accepted and not row.detail.get("unconfirmed"):
+                yield f"audit: the eviction of {row.detail['pod']} was not ours"
+        elif row.action == "evict" and row.reason == "EvictionByEvictionAPI":
+            yield f"audit: the eviction of {row.detail['pod']} was ours, and is credited to {row.actor}"
+
+
+def _audit(round, events, pods):
+    rows = _rows(round)
+    recorded = Counter((row.name, row.action, subject) for row in rows if (subject := _subject(row)) is not None)
+    gaps = _gaps(round)
     seen = _seen(events, pods)
     for change in sorted({*seen, *recorded}):
         (name, action, subject), times = change, seen[change]

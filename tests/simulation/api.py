@@ -109,7 +109,8 @@ class Api:
             raise refusal(409)
         self.world.invariants.on_node_write(current, desired)
         managed = with_kubectls_cordon(desired, desired.spec.unschedulable and is_cordoned_by_hand(desired))
-        written = self.cluster.save_node(desired, managed_fields=managed)
+        with self.world.story.by_the_service():
+            written = self.cluster.save_node(desired, managed_fields=managed)
         self.world.service.yield_turn()
         return written
 
@@ -146,18 +147,18 @@ class Api:
         return answers
 
     def _remove(self, removal):
-        if (pod := self.apps.current(removal.pod)) is None:
+        if (pod := self.apps.current(removal.pod)) is None or pod.is_deleting:
             return Removed(removal)
         if removal.if_unchanged and pod.version != removal.pod.version:
             return None
         budget = self.apps.of(pod).budget
-        if budget and not removal.delete and pod.status.phase == "Running" and not pod.is_deleting:
+        if budget and not removal.delete and pod.status.phase == "Running":
             is_free = not pod.is_ready and budget.status.current_healthy >= budget.status.desired_healthy > 0
             if not is_free and not budget.status.disruptions_allowed:
                 return Removed(removal, refused=Refused.BUDGET, message="it would violate the budget")
-        if not pod.is_deleting:
-            self.world.invariants.on_removal(pod, is_eviction=not removal.delete)
-            self.apps.terminate(pod) if removal.delete else self.apps.evict(pod)
+        self.world.invariants.on_removal(pod, is_eviction=not removal.delete)
+        self.world.story.on_eviction(pod, is_ours=True)
+        self.apps.terminate(pod) if removal.delete else self.apps.evict(pod)
         return Removed(removal, is_accepted=True)
 
     def _detach(self, detachment):
@@ -193,6 +194,7 @@ class Api:
             return False
         is_node = path.startswith(paths.NODES)
         self.world.invariants.on_forced_deletion(found.name if is_node else found.spec.node_name)
-        self.cluster.delete_node(found.name) if is_node else self.apps.remove(found)
+        with self.world.story.by_the_service():
+            self.cluster.delete_node(found.name) if is_node else self.apps.remove(found)
         self.world.service.yield_turn()
         return True

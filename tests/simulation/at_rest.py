@@ -17,6 +17,7 @@ def check_at_rest(world):
         _shields(world)
     if world.service.databases == 1:
         _audit_log(world)
+        world.story.check()
 
 
 def _needs_no_timer(world):

@@ -33,6 +33,8 @@ class Database:
         self.rows, self.deduped, self.pending_writes, self.turns = [], set(), {}, {}
         self.positions, self.seeing_since = POSITIONS, clock.now()
         self._pod_rows, self._ids = [], itertools.count()
+        self._rows_at_begin = 0
+        self._declared_at, self._held_back = {}, {}  # by pending write
 
     def statements(self):
         return nullcontext(self)
@@ -41,6 +43,7 @@ class Database:
     def commit(self, claim):
         if not self.queue.holds(claim):
             raise OutdatedError("another worker has taken over this pass")
+        self._rows_at_begin = len(self.rows)
         wakes, before = work.Wakes(), (dict(self.operations), dict(self.active))
         try:
             yield self, wakes
@@ -253,25 +256,42 @@ class Database:
         for row in rows:
             if row.dedupe is None or row.dedupe not in self.deduped:
                 self.deduped.add(row.dedupe)
-                self.rows.append(replace(row, detail={**row.detail, flag: True}) if flag else row)
+                place = self._place_of(row)
+                self.rows.insert(place, replace(row, detail={**row.detail, flag: True}) if flag else row)
+                if row.version:
+                    self._declared_at = {write: at + (at >= place) for write, at in self._declared_at.items()}
                 if "pod" in row.detail:
                     self._pod_rows.append((self.clock.now(), row))
 
+    def _place_of(self, row):
+        """`rows` is in the order of the column `at`, and a time is a place in it."""
+        writes = (one for _, one in self.pending_writes.values() if one.pending.uid == row.uid and row.version)
+        answers = (self._declared_at[one.id] for one in writes if one.pending.base_version >= row.version)
+        return min(answers, default=len(self.rows))
+
+    def record_after(self, rows, *, flag=""):
+        self._held_back |= rows
+
     def declare(self, owner, pending_writes):
-        declared = [StoredWrite(str(next(self._ids)), pending) for pending in pending_writes]
+        return self._keep(owner, [StoredWrite(str(next(self._ids)), pending) for pending in pending_writes])
+
+    def _keep(self, owner, declared):
         self.pending_writes |= {one.id: (owner, one) for one in declared}
+        self._declared_at = {one: self._declared_at.get(one, self._rows_at_begin) for one in self.pending_writes}
         return declared
 
     def settle(self, happened, failed=(), *, flag=""):
+        held_back = [self._held_back[one.id] for one in (*happened, *failed) if one.id in self._held_back]
         for one in (*happened, *failed):
             owner, stored = self.pending_writes.get(one.id, (None, None))
             is_open, has_happened = stored and not stored.is_settled, any(one is other for other in happened)
             if has_happened:
                 self.record((row for row in one.pending.rows if is_open or row.dedupe), flag=flag)
-            if is_open and has_happened and one.pending.facts is not None:
+            if is_open and has_happened and one.pending.awaits_the_watcher and one.id not in self._held_back:
                 self.pending_writes[one.id] = owner, stored._replace(is_settled=True)
             elif is_open:
                 del self.pending_writes[one.id]
+        self.record(held_back)
 
     def left_open_by(self, owner):
         return [one for whose, one in self.pending_writes.values() if whose == owner and not one.is_settled]

@@ -101,6 +101,7 @@ def pods_cannot_start(world, name):
 def another_tool_evicts(world, name):
     for pod in [pod for pod in world.cluster.apps.pods_on(name) if pod.is_serving][:1]:
         world.invariants.on_eviction_by_another(name)
+        world.story.on_eviction(pod, is_ours=False)
         world.cluster.apps.evict(pod)
 
 
@@ -188,8 +189,11 @@ def person_cordons(world, name):
 
 @fault(2)
 def person_holds(world, name):
-    world.hold(name)
-    _later(world, f"the holder of {name} lets go", world.hold, name, None)
+    """alice with kubectl, and now and then bob too, with the command."""
+    requests = {"alice": "testing", "bob": '{"user":"bob@example.com","reason":"testing"}'}
+    for holder, value in list(requests.items())[: world.timeline.random.choice([1, 1, 2])]:
+        world.hold(name, value, holder)
+        _later(world, f"{holder} lets go of {name}", world.hold, name, None, holder)
 
 
 @fault(3)

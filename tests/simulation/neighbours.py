@@ -59,6 +59,7 @@ class Neighbour:
         for pod in (one for one in pods if not one.is_deleting and DO_NOT_DISRUPT not in one.annotations):
             if (budget := apps.of(pod).budget) is None or budget.status.disruptions_allowed or not pod.is_ready:
                 self.world.invariants.on_eviction_by_another(name)
+                self.world.story.on_eviction(pod, is_ours=False)
                 apps.evict(pod)
         if pods and not node.is_silent and waited < GIVE_UP_SECONDS:
             self.timeline.after(EVICT_SECONDS, self.drain, name, then, waited + EVICT_SECONDS)

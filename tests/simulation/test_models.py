@@ -1,6 +1,7 @@
 """The models, held against Postgres and Kubernetes."""
 
 from collections import Counter
+from contextlib import contextmanager
 from datetime import timedelta
 from random import Random
 from unittest import mock
@@ -18,7 +19,7 @@ from lifecycle.store.state import SqlRecords
 from tests.simulation import history, scenario
 from tests.simulation import service as simulated_service
 from tests.simulation.database import Database
-from tests.simulation.timeline import Timeline
+from tests.simulation.timeline import START, Timeline
 from tests.simulation.work_queue import WorkQueue
 from tests.simulation.world import AUTOMATIC, STALE, World
 from tests.world import World as RealWorld
@@ -27,7 +28,8 @@ from tests.world import World as RealWorld
 CLOCK = """
     CREATE FUNCTION public.now() RETURNS timestamptz LANGUAGE sql
         AS $$ SELECT current_setting('sim.now')::timestamptz $$;
-    CREATE FUNCTION public.clock_timestamp() RETURNS timestamptz LANGUAGE sql AS $$ SELECT public.now() $$
+    CREATE FUNCTION public.clock_timestamp() RETURNS timestamptz LANGUAGE sql AS $$ SELECT public.now() $$;
+    CREATE FUNCTION public.statement_timestamp() RETURNS timestamptz LANGUAGE sql AS $$ SELECT public.now() $$
 """
 QUERIES = sorted({name for name in vars(SqlRecords) if not name.startswith("_")} - {"groups", "views_in_batches"})
 
@@ -68,12 +70,22 @@ def assert_same(name, model, real):
 class Twin(Database):
     """Asks Postgres whatever it is asked."""
 
-    sql, asked, is_inside = None, Counter(), False
+    sql, asked, is_inside, ticked_at = None, Counter(), False, START
+
+    @contextmanager
+    def commit(self, claim):
+        self.began = self.tick()
+        with super().commit(claim) as opened:
+            yield opened
+
+    def tick(self):
+        """The simulation's clock stands still for many statements, but the audit trail's must not."""
+        self.ticked_at = max(self.clock.now(), self.ticked_at + timedelta(microseconds=100))
+        return self.ticked_at.isoformat()
 
     def _declare(self, owner, pending_writes):
-        declared = self.sql.declare(owner, pending_writes)
-        self.pending_writes |= {one.id: (owner, one) for one in declared}
-        return declared
+        self.sql.run("SELECT set_config('sim.now', :now, true)", now=self.began)
+        return self._keep(owner, self.sql.declare(owner, pending_writes))
 
     def _both(self, name, *arguments, **options):
         model = getattr(Database, name)
@@ -82,6 +94,8 @@ class Twin(Database):
         arguments = [list(one) if hasattr(one, "__next__") else one for one in arguments]
         self.asked[name] += 1
         set_clock(self.sql, self.clock)
+        if name in ("record", "settle"):
+            self.sql.run("SELECT set_config('sim.now', :now, true)", now=self.tick())
         if name == "declare":
             return self._declare(*arguments)
         if name == "take_turns":  # it looks at which passes are failing
@@ -115,8 +129,9 @@ def test_postgres_answers_every_query_as_its_model_does(engine):
             Twin.sql = SqlRecords(connection, "simulated")
             world, broken = history.run(seed, faults)
             assert not broken, f"seed {seed}: {broken[1]}"
-            recorded = Twin.sql.run("SELECT name, action, to_state FROM transitions ORDER BY id").all()
-            assert recorded == [(row.name, row.action, row.to_state) for row in world.service.database.rows]
+            sql = 'SELECT uid, action, to_state, actor FROM transitions ORDER BY uid COLLATE "C", at, id'
+            rows = sorted(world.service.database.rows, key=lambda row: row.uid)
+            assert Twin.sql.run(sql).all() == [(row.uid, row.action, row.to_state, row.actor.name) for row in rows]
     assert Twin.asked.keys() == set(QUERIES)
 
 

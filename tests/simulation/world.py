@@ -14,6 +14,7 @@ from tests.simulation.cluster import Cluster
 from tests.simulation.invariants import Invariants
 from tests.simulation.machines import PROVIDERS, Machines
 from tests.simulation.service import Service
+from tests.simulation.story import Story
 from tests.simulation.timeline import Timeline
 
 POOL = "workers"
@@ -27,7 +28,7 @@ class World:
         self.timeline = Timeline(Random(seed))
         self.cluster = Cluster(self.timeline)
         self.machines, self.invariants = Machines(self), Invariants(self)
-        self.service = Service(self)
+        self.service, self.story = Service(self), Story(self)
         self.local_volumes, self.has_load_balancers = {}, False
         self.neighbour = None
         self.hook_seconds = None  # how long hooks' owners take; None leaves them to the test
@@ -120,8 +121,8 @@ class World:
     def annotate(self, name, annotations):
         self.cluster.annotate_node(name, annotations)
 
-    def hold(self, name, value="testing"):
-        self.cluster.annotate_node(name, {f"{names.DRAIN_PREFIX}alice": value})
+    def hold(self, name, value="testing", holder="alice"):
+        self.cluster.annotate_node(name, {names.DRAIN_PREFIX + holder: value})
 
     def terminate(self, name, reason=names.SCALE_DOWN):
         self.cluster.annotate_node(name, {names.TERMINATE: reason})

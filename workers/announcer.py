@@ -19,6 +19,7 @@ from lifecycle.store.history import follow, search
 from lifecycle.store.history.search import Filter, Row
 from workers.events import Events
 from workers.notifier import notifiers
+from workers.pod_events import PodEvents
 from workers.vitals import Part
 
 STREAM = "announcements"
@@ -34,6 +35,7 @@ class Channel(Protocol):
     name: str
     actions: tuple[str, ...]  # a row with another action is never wanted
     batch: int
+    keeps_order: bool  # a new row takes along those that wait for a retry
 
     def wants(self, row: Row) -> bool: ...
 
@@ -42,9 +44,9 @@ class Channel(Protocol):
 
 
 def run(store: Store, api: Api, settings: Settings, stop: threading.Event, part: Part) -> None:
-    channels: list[Channel] = [*notifiers(settings.notify_urls, settings.web_url)]
+    channels: list[Channel] = [*notifiers(store, settings)]
     if not settings.observe_only:
-        channels.append(Events(store, api))
+        channels += [Events(store, api), PodEvents(store, api)]
     announcer = Announcer(store, channels, stop)
     while not stop.is_set():
         try:
@@ -109,7 +111,9 @@ class Announcer:
 
     def _send_all(self, channel: Channel) -> None:
         try:
-            while not self._stop.is_set() and (rows := outbox.claim(self._store, channel.name, channel.batch)):
+            while not self._stop.is_set() and (
+                rows := outbox.claim(self._store, channel.name, channel.batch, with_retries=channel.keeps_order)
+            ):
                 self._send(channel, rows)
         except Exception as error:
             _log_failure("cannot announce; will retry", error, channel=channel.name)

@@ -18,7 +18,7 @@ from lifecycle.store.history.search import Row
 COLLECTION = paths.within(paths.EVENTS, "default")  # where a Node's Events belong
 LONGEST_MESSAGE = 1000
 
-# Evictions and detachments get none: there are many, and the pods have their own.
+# Evictions and detachments get none: there are many, and `pod_events` puts them on the pods.
 _WORDING: dict[str, tuple[str, str]] = {
     Action.CORDON: ("Cordoned", "Cordoned for {actor}"),
     Action.UNCORDON: ("Uncordoned", "Uncordoned for {actor}"),
@@ -44,6 +44,7 @@ class Events:
     name = "events"
     actions: tuple[str, ...] = tuple(_WORDING)
     batch = 20
+    keeps_order = False
 
     def __init__(self, store: Store, api: Api) -> None:
         self._store = store
@@ -59,40 +60,48 @@ class Events:
         return (row.action, row.to_state) != (Action.PHASE, Phase.STARTING)
 
     def deliver(self, rows: Sequence[Row]) -> Iterator[Row]:
-        may_write = self._holds_the_lease()
+        may_write = holds_the_lease(self._store, self._api)
         for row in rows:
             if may_write:
-                self._create(row)
+                create_once(self._api, COLLECTION, event_for(row))
             yield row
 
-    def _holds_the_lease(self) -> bool:
-        with self._store.transaction() as tx:
-            database_id = clusters.database_id(tx)
-        found = self._api.find(lease.PATH, lease.Lease)
-        return found is not None and found.spec.holder_identity == database_id
 
-    def _create(self, row: Row) -> None:
-        try:
-            self._api.create(COLLECTION, event_for(row), Json)
-        except ApiError as error:
-            if error.code in (400, 422):  # asking again would not help, and would hold up the others
-                log.warning("an Event was refused", node=row.name, error=str(error))
-            elif error.code != 409:
-                raise
+def holds_the_lease(store: Store, api: Api) -> bool:
+    with store.transaction() as tx:
+        database_id = clusters.database_id(tx)
+    found = api.find(lease.PATH, lease.Lease)
+    return found is not None and found.spec.holder_identity == database_id
+
+
+def create_once(api: Api, collection: str, event: Json) -> None:
+    try:
+        api.create(collection, event, Json)
+    except ApiError as error:
+        if error.code in (400, 422):  # asking again would not help, and would hold up the others
+            log.warning("an Event was refused", name=event["involvedObject"]["name"], error=str(error))
+        elif error.code != 409:
+            raise
 
 
 def event_for(row: Row) -> Json:
-    """Its name follows from the row, so a repeat creates no second Event."""
     kind = str(row.detail.get("kind", "operation"))
     words = {"actor": row.actor, "state": row.to_state, "kind": kind, "Kind": kind.title()}
     words |= {key: row.detail.get(key) for key in ("pod", "deployment", "job")}
     reason, message = (template.format_map(words) for template in _WORDING[row.action])
     message = f"{message}: {row.reason}" if row.reason else message
+    node = {"kind": work.NODE, "name": row.name, "uid": row.uid}
+    is_warning = row.action in _WARNINGS or row.to_state in _BAD_STATES
+    return event_on(node, row, "Warning" if is_warning else "Normal", reason, message)
+
+
+def event_on(subject: Json, row: Row, kind: str, reason: str, message: str) -> Json:
+    """Its name follows from the row, so a repeat creates no second Event."""
     operation = f" (operation {str(row.operation_id)[:8]})" if row.operation_id else ""
     return {
-        "metadata": {"name": f"{row.name[:200].rstrip('.-')}.{digest(f'{row.uid} {row.at}')}{row.id:x}"},
-        "involvedObject": {"apiVersion": "v1", "kind": work.NODE, "name": row.name, "uid": row.uid},
-        "type": "Warning" if row.action in _WARNINGS or row.to_state in _BAD_STATES else "Normal",
+        "metadata": {"name": f"{subject['name'][:200].rstrip('.-')}.{digest(f'{row.uid} {row.at}')}{row.id:x}"},
+        "involvedObject": {"apiVersion": "v1", **subject},
+        "type": kind,
         "reason": reason,
         "message": printable(message)[:LONGEST_MESSAGE] + operation,
         "source": {"component": names.FIELD_MANAGER},

@@ -6,5 +6,5 @@ import sys
 from apprise import Apprise, NotifyFormat, NotifyType
 
 if __name__ == "__main__":
-    url, title, body = json.load(sys.stdin)
-    sys.exit(0 if Apprise([url]).notify(body, title, NotifyType.FAILURE, NotifyFormat.TEXT) else 1)
+    url, title, body, kind = json.load(sys.stdin)
+    sys.exit(0 if Apprise([url]).notify(body, title, NotifyType(kind), NotifyFormat.TEXT) else 1)

@@ -21,7 +21,9 @@ class Settings(Struct, frozen=True, rename=lambda name: PREFIX + name.upper()):
     log_level: str = "info"
     heartbeat_file: str = ""  # rewritten every few seconds while the process is healthy
     notify_urls: str = ""  # apprise URLs, separated by spaces
+    pager_urls: str = ""  # likewise, and sent only what needs a person
     web_token: str = ""
+    metrics_token: str = ""  # opens only /metrics
     web_url: str = ""  # where people reach the web page, for the link in a notification
 
 

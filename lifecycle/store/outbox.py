@@ -26,11 +26,12 @@ def due_channels(tx: Tx) -> set[str]:
     return set(tx.run(sql).scalars())
 
 
-def claim(store: Store, channel: str, most: int) -> list[Row]:
-    """Oldest first."""
+def claim(store: Store, channel: str, most: int, *, with_retries: bool = False) -> list[Row]:
+    """Oldest first. `with_retries` adds the rows that have failed, however long their backoff still is."""
+    is_due = "(due_at <= now() OR attempts > 0)" if with_retries else "due_at <= now()"
     sql = f"""
         WITH chosen AS MATERIALIZED ( -- as a subquery it could run again for each row, and pass its limit
-            SELECT transition_id FROM announcements WHERE cluster = :cluster AND channel = :channel AND due_at <= now()
+            SELECT transition_id FROM announcements WHERE cluster = :cluster AND channel = :channel AND {is_due}
             ORDER BY transition_id LIMIT :most FOR UPDATE SKIP LOCKED)
         UPDATE announcements SET due_at = now() + {CLAIM}
         WHERE cluster = :cluster AND channel = :channel AND transition_id IN (SELECT transition_id FROM chosen)

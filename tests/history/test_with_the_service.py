@@ -135,10 +135,30 @@ def test_the_nodes_get_events(scene):
     assert ("n3", "Cordoned") not in reasons()
 
 
+def test_the_evicted_pod_gets_an_event(scene):
+    path, ours = paths.within(paths.EVENTS, "shop"), {"fieldSelector": "reason=EvictedForDrain"}
+    (event,) = until(lambda: scene.stage.box.api.items(path, Json, ours), what="the Event")
+    assert event["involvedObject"]["name"] == "db-0"
+    assert event["message"].startswith("Evicted from node n1, for alice (not verified): =cmd|")
+
+
+def notified(scene, words):
+    def lines():
+        return [line for one in scene.hook.accepted for line in one["message"].splitlines() if words in line]
+
+    (line,) = until(lines, what=f"a notification that {words}")
+    return line
+
+
 def test_the_stuck_drain_is_notified(scene):
-    (message,) = until(lambda: scene.hook.accepted, what="a notification")
-    assert message["title"] == "nodelife: the drain of n2 is stuck"
-    assert "shop/unmanaged" in message["message"]
+    line = notified(scene, "the drain of n2 is stuck")
+    assert "shop/unmanaged" in line
+    assert "Started by alice (not verified): =cmd|" in line
+
+
+def test_the_rollout_is_notified(scene):
+    for news in ("has started", "has finished"):
+        assert "Started by the rule rollout" in notified(scene, f"the rollout of rolled {news}")
 
 
 def test_logs_are_json_and_name_the_operation(scene):
@@ -177,3 +197,18 @@ def test_a_skipped_node_needs_a_person(scene):
     with serving(stage.engine) as site:
         assert re.search(r'nodelife_node_skipped{.*node="n4"} 1', fetch(f"{site}/metrics").data.decode())
         assert "shop/shell" in fetch(site).data.decode()
+
+
+def test_a_failure_a_preservation_and_the_ends_of_troubles_are_notified(scene):
+    stage, box = scene.stage, scene.stage.box
+    box.add_node("n5", labels={"pool": "frail"})
+    stage.add_group("frail", {"health": {"timeout": "1s"}})
+    stage.wait_for("n5", names.UP_TO_DATE)
+    box.kill_node("n5")
+    assert "Ready=" in notified(scene, "n5 has failed")
+    box.revive_node("n5")
+    notified(scene, "n5 is healthy again")
+    stage.nodelife("preserve", "n5")
+    assert "Asked for by alice" in notified(scene, "n5 is preserved")
+    box.kubectl("delete", "pod", "--namespace=shop", "unmanaged")
+    assert "Started by alice" in notified(scene, "the drain of n2 is no longer stuck")

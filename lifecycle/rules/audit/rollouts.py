@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from lifecycle.model import work
 from lifecycle.model.audit import Action, Actor, Transition, rule
 from lifecycle.model.groups import Group
@@ -29,7 +31,8 @@ def end_row(group: Group, rollout: RolloutRecord, skipped: Sequence[str], *, is_
         state, why = FINISHED, f"{count(len(skipped), 'node')} skipped: {join_truncated(skipped, 10)}"
     else:
         state, why = FINISHED, "no node is left to update"
-    return _row(group.name, group.resource.uid, rollout, rule("rollout", why), state)
+    row = _row(group.name, group.resource.uid, rollout, rule("rollout", why), state)
+    return replace(row, detail={"skipped": len(skipped)}) if skipped else row
 
 
 def dissolved_row(name: str, rollout: RolloutRecord) -> Transition:

@@ -27,6 +27,7 @@ x-process: &process
     NODELIFE_LOG_LEVEL: ${NODELIFE_LOG_LEVEL:-}
     NODELIFE_OBSERVE_ONLY: ${NODELIFE_OBSERVE_ONLY:-}
     NODELIFE_NOTIFY_URLS: ${NODELIFE_NOTIFY_URLS:-}
+    NODELIFE_PAGER_URLS: ${NODELIFE_PAGER_URLS:-}
     NODELIFE_WEB_URL: ${NODELIFE_WEB_URL:-}
   volumes:
     - type: bind
@@ -114,6 +115,7 @@ services:
     environment:
       NODELIFE_DATABASE_URL: postgresql://nodelife_reader:${READER_PASSWORD:?run deploy/prepare}@postgres/nodelife
       NODELIFE_WEB_TOKEN: ${NODELIFE_WEB_TOKEN:?run deploy/prepare}
+      NODELIFE_METRICS_TOKEN: ${NODELIFE_METRICS_TOKEN:-}
     ports: ["127.0.0.1:${WEB_PORT:-8080}:8080"]
     depends_on:
       migrate: {condition: service_completed_successfully}

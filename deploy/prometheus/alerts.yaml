@@ -26,6 +26,22 @@ groups:
           summary: "{{ $labels.node }} is due to be updated, repaired or terminated, and is being skipped."
           description: "`nodelife status` says why, and `nodelife plan --group {{ $labels.group }}` gives the remedy."
 
+      - alert: NodelifeNodeFailed
+        expr: max by (cluster_id, group, node) (nodelife_node_failed) unless on (cluster_id, node) nodelife_node_preserved
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} has failed, and has neither recovered nor been replaced."
+          description: "`nodelife status {{ $labels.node }}` gives the cause, and what its repair waits for."
+
+      - alert: NodelifeFailedNodePreserved
+        expr: max by (cluster_id, group, node) (nodelife_node_failed) and on (cluster_id, node) nodelife_node_preserved
+        for: 5m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.node }} has failed, and is kept for diagnosis."
+          description: "Once you have looked at it, `nodelife preserve {{ $labels.node }} --stop` lets it be repaired."
+
       - alert: NodelifeWatcherSilent
         expr: max by (cluster_id) (nodelife_watch_lag_seconds) > 60
         for: 2m

@@ -32,7 +32,7 @@ def web(
     options = SERVICE_LIMITS | {"default_transaction_read_only": "on", "jit": "off"}
     engine = connect(given.database_url, connections=4, settings=options)
     token = given.web_token or secrets.token_urlsafe(24)
-    app = create_app(engine, token)
+    app = create_app(engine, token, given.metrics_token)
     with _listen(host, port) as listener:
         query = "" if given.web_token else f"?token={token}"  # a lasting token must not reach a container's log
         say(f"The web page is at http://{_reachable(host)}:{listener.getsockname()[1]}/{query}")

@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 import sys
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -34,6 +35,8 @@ class LocalService:
         self.logs, self.env = logs, dict(env)
         self.watchers = [self.process("watch", f"watcher-{number + 1}") for number in range(watchers)]
         self.workers = [self.process("worker", f"worker-{number + 1}") for number in range(workers)]
+        # Made here, so that a restart of the web process ends nobody's link or session.
+        self._web_token = "" if env.get("NODELIFE_WEB_TOKEN", "").strip() else secrets.token_urlsafe(24)
         self.web = None
         if web_port is not None:
             self.web = self.process("web", "web", "--host", LOOPBACK, "--port", str(web_port))
@@ -45,12 +48,15 @@ class LocalService:
     @property
     def link(self) -> str:
         found = re.search(r"http://\S+", self.web.output()) if self.web else None
-        return found[0] if found else ""
+        query = f"?token={self._web_token}" if self._web_token else ""  # a chosen token is never printed
+        return found[0] + query if found else ""
 
     def process(self, command: str, name: str, *arguments: str) -> Process:
         env: dict[str, str | None] = {**dict.fromkeys(os.environ), **self.env}
         if command != "web":
             env["NODELIFE_LOG_LEVEL"] = "debug" if self.env.get("NODELIFE_LOG_LEVEL") == "debug" else "info"
+        elif self._web_token:
+            env["NODELIFE_WEB_TOKEN"] = self._web_token
 
         def is_ready() -> bool:
             return _READY[command] in process.output()

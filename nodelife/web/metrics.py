@@ -9,6 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from lifecycle.model.operation import Health
 from lifecycle.store import totals
 from lifecycle.store.database import Store
 from lifecycle.store.history import operations, present
@@ -88,9 +89,13 @@ def _fleet(store: Store) -> Iterator[Metric]:
     nodes = present.nodes(store)
     by_state = Counter((node.cluster, node.node_group, node.state) for node in nodes)
     yield _family("nodes", "Nodes by group and state.", "group state", by_state.items())
-    skipped = {(node.cluster, node.node_group, node.node): 1 for node in nodes if node.passed_over}
-    yield _family(
-        "node_skipped", "1 for a node that a roll, a repair or a termination skips.", "group node", skipped.items()
-    )
+    # A node has one state, which can hide any of these.
+    for name, about, chosen in (
+        ("skipped", "a roll, a repair or a termination skips", [node for node in nodes if node.passed_over]),
+        ("failed", "has failed its group's health checks", [node for node in nodes if node.health == Health.FAILED]),
+        ("preserved", "is kept for diagnosis", [node for node in nodes if node.is_preserved]),
+    ):
+        flagged = {(node.cluster, node.node_group, node.node): 1 for node in chosen}
+        yield _family(f"node_{name}", f"1 for a node that {about}.", "group node", flagged.items())
     halted = (([cluster, group.name], bool(group.halts)) for cluster, group in present.groups(store))
     yield _family("group_halted", "1 while a group's rollout is halted.", "group", halted)

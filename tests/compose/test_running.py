@@ -92,6 +92,8 @@ def test_the_web_page_needs_its_token(stack):
     assert status("/healthz") == 200
     assert status("/") == 401
     assert status("/", Authorization=f"Bearer {stack.secrets()['NODELIFE_WEB_TOKEN']}") == 200
+    scraper = f"Bearer {stack.secrets()['NODELIFE_METRICS_TOKEN']}"
+    assert [status(path, Authorization=scraper) for path in ("/metrics", "/")] == [200, 401]
 
 
 def test_only_the_web_page_is_published_and_only_on_loopback(stack):

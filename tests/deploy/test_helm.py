@@ -67,8 +67,10 @@ def test_each_pod_is_known_as_ours_and_gets_only_its_own_credentials(dry_run):
         "nodelife-migrate": ({"owner-database-url"}, False),
         "nodelife-watcher": ({"database-url", "broker-url"}, True),
         "nodelife-worker": ({"database-url", "broker-url"}, True),
-        "nodelife-web": ({"database-url", "web-token"}, False),
+        "nodelife-web": ({"database-url", "web-token", "metrics-token"}, False),
     }
+    keys = [one["valueFrom"]["secretKeyRef"] for one in pods["nodelife-web"]["spec"]["containers"][0]["env"]]
+    assert [key["key"] for key in keys if key.get("optional")] == ["metrics-token"]  # older Secrets lack it
 
 
 def test_values_reach_the_pods(dry_run):

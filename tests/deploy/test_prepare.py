@@ -34,7 +34,7 @@ def variables(folder):
 def test_each_secret_is_long_different_and_private(prepare, tmp_path):
     done = prepare("-", input=kubeconfig(token="t0ken"))
     secrets = list(variables(tmp_path).values())
-    assert len(set(secrets)) == 5
+    assert len(set(secrets)) == 6
     assert all(len(secret) == 48 and secret not in done.stdout + done.stderr for secret in secrets)
     modes = [stat.S_IMODE((tmp_path / name).stat().st_mode) for name in (".env", ".secrets", ".secrets/kubeconfig")]
     assert modes == [0o600, 0o700, 0o644]

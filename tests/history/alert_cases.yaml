@@ -45,6 +45,21 @@ tests:
         eval_time: 65m
         exp_samples: [{labels: '{alertname="NodelifeNodeSkipped"}', value: 1}]
 
+  - name: a failed node fires one alert, and a healthy one that is preserved none
+    interval: 1m
+    input_series:
+      - {series: 'nodelife_watch_lag_seconds{stream="Node"}', values: 2x40}
+      - {series: 'nodelife_node_failed{node="n1"}', values: 1x40}
+      - {series: 'nodelife_node_failed{node="n2"}', values: 1x40}
+      - {series: 'nodelife_node_preserved{node="n2"}', values: 1x40}
+      - {series: 'nodelife_node_preserved{node="n3"}', values: 1x40}
+    promql_expr_test:
+      - expr: count by (alertname, node) (ALERTS{alertstate="firing"})
+        eval_time: 35m
+        exp_samples:
+          - {labels: '{alertname="NodelifeNodeFailed", node="n1"}', value: 1}
+          - {labels: '{alertname="NodelifeFailedNodePreserved", node="n2"}', value: 1}
+
   - name: losing the metrics fires
     interval: 1m
     input_series:

@@ -1,8 +1,11 @@
+import json
+import math
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from shutil import which
+from urllib.parse import urlencode
 
 import pytest
 import yaml
@@ -13,11 +16,14 @@ from lifecycle.model.errors import DatabaseError
 from lifecycle.store import schema, totals
 from lifecycle.store.connections import connect
 from lifecycle.store.database import Store
+from nodelife.local.processes import LOOPBACK, Process, free_port, listening
+from nodelife.sandbox.waiting import until
 from tests.history.incident import add_group, incident
 from tests.history.serving import fetch
 from workers.metrics import Meter
 
 RULES = Path(__file__).parents[2] / "deploy" / "prometheus"
+DASHBOARD = json.loads((RULES.parent / "grafana" / "nodelife.json").read_text())
 needs_promtool = pytest.mark.skipif(not which("promtool"), reason="promtool is not on PATH")
 
 
@@ -72,6 +78,8 @@ def troubled(history):
     record, _ = incident(history)
     add_group(record, "gpu", {names.HALT_PREFIX + "gpu-1": "by hand"})
     record.node("gpu-2", group="gpu", member={"skip": "its pods cannot leave"})
+    record.node("gpu-3", group="gpu", member={"health": "Failed", "is_preserved": True})
+    record.node("gpu-4", group="gpu", member={"health": "Running", "is_preserved": True})
     record.insert(schema.streams, name="Pod", seen_at=record.time(300))
     record.insert(schema.work, kind="Node", name="a", uid="a", due_at=record.time(480), attempts=1, last_error="x")
     record.insert(schema.work, kind="Node", name="b", uid="b", due_at=record.time(0), lease_until=record.time(9999))
@@ -86,6 +94,8 @@ def test_gauges_come_from_the_tables(troubled, site):
     assert (value("group_halted", group="gpu"), value("group_halted", group="web")) == (1, 0)
     assert value("nodes", group="web", state="in-service") == 2
     assert value("node_skipped", node="gpu-2") == 1
+    assert value("node_failed") == value("node_preserved", node="gpu-3") == value("node_preserved", node="gpu-4") == 1
+    assert [value("nodes", group="gpu", state=state) for state in ("failed", "preserved", "skipped")] == [1, 1, 1]
     assert [
         value("queue_age_seconds"),
         value("watch_lag_seconds", stream="Pod"),
@@ -108,3 +118,66 @@ def test_prometheus_accepts_the_metrics_and_the_alerts_fire(troubled, site):
     cases = Path(__file__).with_name("alert_cases.yaml")
     result = subprocess.run(["promtool", "test", "rules", cases], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.fixture
+def web(spawn):
+    process = spawn("web", "--port", "0", NODELIFE_WEB_TOKEN="for-people", NODELIFE_METRICS_TOKEN="for-scrapes")
+    return process.stdout.readline().split()[-1].rstrip("/")
+
+
+def test_the_metrics_token_opens_nothing_else(troubled, web):
+    for token, statuses in (("for-scrapes", [200, 401, 401]), ("for-people", [200, 200, 200]), (None, [401, 401, 401])):
+        assert [fetch(web + path, token=token).status for path in ("/metrics", "/", "/api/v1/audit")] == statuses
+
+
+@pytest.fixture
+def prometheus(web, tmp_path):
+    """Asks a real one. It scrapes twice, as it would two web processes."""
+    job = {"authorization": {"credentials": "for-scrapes"}, "static_configs": [{"targets": [web.partition("//")[2]]}]}
+    config = {"global": {"scrape_interval": "1s"}, "scrape_configs": [{"job_name": name, **job} for name in "ab"]}
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
+    port = free_port()
+    flags = [f"--config.file={tmp_path}/config.yaml", f"--storage.tsdb.path={tmp_path}/data"]
+    command = ["prometheus", *flags, f"--web.listen-address={LOOPBACK}:{port}"]
+
+    def is_ready():
+        return listening(port) and fetch(f"http://{LOOPBACK}:{port}/-/ready", token=None).status == 200
+
+    def ask(path, parameters):
+        answer = fetch(f"http://{LOOPBACK}:{port}/api/v1/{path}?{urlencode(parameters)}", token=None).json()
+        assert answer["status"] == "success", (parameters, answer)
+        return answer["data"]
+
+    with Process("prometheus", command, log=tmp_path / "log", ready=is_ready):
+        yield ask
+
+
+@pytest.mark.skipif(not which("prometheus"), reason="prometheus is not on PATH")
+def test_every_query_of_the_dashboard_gets_data(troubled, history, prometheus):
+    meter = Meter()
+
+    def filled(query):
+        return query.replace("$cluster", history.cluster).replace("$group", ".*").replace("$__rate_interval", "1m")
+
+    def values(query):
+        found = prometheus("query", {"query": filled(query)})["result"]
+        return [value for one in found if not math.isnan(value := float(one["value"][1]))]
+
+    def has_rates():
+        meter.record_pass("Node", seconds=0.1, queued_seconds=0.1, failed=True)
+        meter.flush(history)
+        return len(values("rate(nodelife_pass_retries_total[1m]) > 0")) == 2
+
+    until(has_rates, 60, "two scrapes by each job")
+    found = {panel["title"]: [values(one["expr"]) for one in panel["targets"]] for panel in DASHBOARD["panels"]}
+    assert [title for title, results in found.items() if not all(results)] == []
+    tiles = {"Stuck": 1, "Halted": 1, "Failed": 1, "Skipped": 1, "Preserved": 2}
+    assert {title: found[title][0][0] for title in tiles} == tiles
+    assert sum(found["Nodes by state"][0]) == 8
+
+    choices = {}
+    for variable in DASHBOARD["templating"]["list"][1:]:
+        series, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
+        choices[variable["name"]] = prometheus(f"label/{label}/values", {"match[]": filled(series)})
+    assert choices == {"cluster": [history.cluster], "group": ["db", "gpu", "web"]}

@@ -10,6 +10,7 @@ imagePullSecrets: []
 #   database-url        postgresql://… of the service
 #   broker-url          redis://…
 #   web-token           unless web.enabled is false
+#   metrics-token       optional; opens only /metrics
 #   owner-database-url  postgresql://… of the schema's owner, unless migrate.enabled is false
 secretName: nodelife
 

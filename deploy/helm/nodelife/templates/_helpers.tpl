@@ -47,7 +47,7 @@ spec:
         {{- range $name, $key := .secrets }}
         - name: {{ $name }}
           valueFrom:
-            secretKeyRef: {name: {{ $values.secretName | quote }}, key: {{ $key }}}
+            secretKeyRef: {name: {{ $values.secretName | quote }}, key: {{ $key }}, optional: {{ eq $key "metrics-token" }}}
         {{- end }}
         {{- range $values.env }}
         - {{ toJson . }}

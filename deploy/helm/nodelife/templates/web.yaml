@@ -8,6 +8,7 @@ readinessProbe:
 
 {{- if .Values.web.enabled }}
 {{- $secrets := dict "NODELIFE_DATABASE_URL" "database-url" "NODELIFE_WEB_TOKEN" "web-token" }}
+{{- $_ := set $secrets "NODELIFE_METRICS_TOKEN" "metrics-token" }}
 {{- $args := list "web" "--host=0.0.0.0" "--port=8080" }}
 {{- $web := dict "root" . "component" "web" "args" $args "secrets" $secrets "more" (include "nodelife.webPort" .) }}
 {{ include "nodelife.deployment" $web }}

@@ -29,7 +29,7 @@ WINDOW = 200  # messages in the broker at most; the rest of a backlog waits in P
 log = structlog.get_logger()
 
 
-def _streams(service: Service) -> list[Stream]:
+def _streams(service: Service, holder: str) -> list[Stream]:
     return [
         LeaseStream(service),
         GroupStream(),
@@ -37,14 +37,15 @@ def _streams(service: Service) -> list[Stream]:
         AdmissionStream(ADMISSION_POLICY, paths.ADMISSION_POLICIES),
         AdmissionStream(ADMISSION_BINDING, paths.ADMISSION_BINDINGS),
         NodeStream(),
-        PodStream(),
+        PodStream(service, holder),
         BudgetStream(),
         AttachmentStream(),
     ]
 
 
 def run_watcher(service: Service, broker: Broker, settings: Settings) -> None:
-    stop, holder, streams = threading.Event(), str(uuid4()), _streams(service)
+    stop, holder = threading.Event(), str(uuid4())
+    streams = _streams(service, holder)
     for stream in streams:
         _check_access(service, stream)
     try:

@@ -2,22 +2,50 @@
 
 from collections.abc import Sequence
 
+import structlog
+
 from lifecycle.kube import paths
 from lifecycle.model import work
 from lifecycle.model.decoding import decode
+from lifecycle.model.errors import DatabaseError
 from lifecycle.model.volumes import Attachment
 from lifecycle.model.workloads import Pod, PodDisruptionBudget
 from lifecycle.reconcile.record_pods import record_pods
 from lifecycle.rules import wakes
+from workers.service import Service
+from workers.watcher.due_pods import DuePods
+from workers.watcher.replacements import Replacements
 from workers.watcher.stream import Batch, Change, Stream
+
+log = structlog.get_logger()
 
 
 class PodStream(Stream):
     name, path, keeps_copies = work.PODS, paths.PODS, False
     kind = "Pod"
 
+    def __init__(self, service: Service, holder: str) -> None:
+        self._api = service.api
+        self._replacements = Replacements(service.store)
+        self._due = DuePods(service.api, service.store, holder)
+
     def apply(self, batch: Batch, changes: Sequence[Change]) -> int:
-        return record_pods(batch, ((decode(change.object, Pod), change.is_deleted) for change in changes))
+        events = [(decode(change.object, Pod), change.is_deleted) for change in changes]
+        now = self._api.present()
+        for pod, is_deleted in events:
+            is_gone = is_deleted or pod.is_deleting or pod.is_finished
+            self._replacements.see(pod, is_gone=is_gone, is_late=batch.is_late, cluster_time=now)
+            self._due.see(pod, is_gone=is_gone)
+        return record_pods(batch, events)
+
+    def on_current(self) -> None:
+        for part in (self._replacements, self._due):
+            try:
+                part.save()
+            except DatabaseError:
+                raise
+            except Exception:  # drains need this stream, and only a page needs these
+                log.exception("cannot keep the workloads' pages current", part=type(part).__name__)
 
 
 class BudgetStream(Stream):

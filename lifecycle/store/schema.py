@@ -32,13 +32,14 @@ def _key(*names: str) -> list[Column[str]]:
 
 
 _POD = "(detail ->> 'pod')"
-_NAMESPACE, _POD_NAME = (f"(split_part(detail ->> 'pod', '/', {part}) COLLATE \"C\")" for part in (1, 2))
+# The migration also gives these the C collation, which Alembic does not read back.
+_NAMESPACE, _POD_NAME = (f"split_part(detail ->> 'pod', '/', {part})" for part in (1, 2))
 _OF_PODS = {
-    "transitions_by_namespace": (_NAMESPACE, "at", _POD_NAME),
-    "transitions_by_pod_name": (_POD_NAME, _NAMESPACE, "at"),
-    "transitions_of_pods": ("at", _POD_NAME),
+    "transitions_by_namespace": ("split_part(detail ->> 'pod', '/', 1)", "at"),
+    "transitions_by_pod_name": ("CAST(timezone('UTC', at) AS date)", _POD_NAME, _NAMESPACE),
 }
 _WORKLOAD, _BUDGET = "split_part(detail ->> 'workload', ' ', 2)", "(detail ->> 'budget')"
+_BY_WORKLOAD = (text(_WORKLOAD), "at", text("lower(split_part(detail ->> 'workload', ' ', 1))"))
 _FACET = "facet_of(action, detail)"  # the migrations define this function, and the views
 _OUTAGE = "kind = 'Node' AND action = 'condition' AND from_state = 'True' AND detail ->> 'type' = 'Ready'"
 
@@ -72,7 +73,7 @@ transitions = Table(
     Index("transitions_by_user", "username", "at", postgresql_where=text("username IS NOT NULL")),
     Index("transitions_by_rollout", "rollout_id", "at", postgresql_where=text("rollout_id IS NOT NULL")),
     *(Index(name, *map(text, keys), postgresql_where=text(f"{_POD} IS NOT NULL")) for name, keys in _OF_PODS.items()),
-    Index("transitions_by_workload", text(_WORKLOAD), "at", postgresql_where=text(f"{_WORKLOAD} IS NOT NULL")),
+    Index("transitions_by_workload", *_BY_WORKLOAD, postgresql_where=text(f"{_WORKLOAD} IS NOT NULL")),
     Index("transitions_by_budget", text(_BUDGET), "at", postgresql_where=text(f"{_BUDGET} IS NOT NULL")),
     Index("transitions_once", "dedupe", unique=True, postgresql_where=text("dedupe IS NOT NULL")),
     Index("transitions_by_name", "name", "at"),

@@ -34,20 +34,22 @@ CREATE TABLE due_pods (
 );
 """
 
-# In the C collation, names that start alike lie together.
-NAMESPACE, POD_NAME = (f"""(split_part(detail ->> 'pod', '/', {part}) COLLATE "C")""" for part in (1, 2))
+NAMESPACE = "split_part(detail ->> 'pod', '/', 1)"
+# In the C collation, names that start alike lie together. With the day first, so do the newest of them.
+POD_NAME, POD_NAMESPACE = (f"""(split_part(detail ->> 'pod', '/', {part}) COLLATE "C")""" for part in (2, 1))
 OF_PODS = "WHERE (detail ->> 'pod') IS NOT NULL"
 WORKLOAD = "split_part(detail ->> 'workload', ' ', 2)"
+WORKLOAD_KIND = "lower(split_part(detail ->> 'workload', ' ', 1))"
+DAY = "CAST(timezone('UTC', at) AS date)"
 
 INDEXES = f"""
 CREATE INDEX transitions_by_request ON transitions (request, id) WHERE request IS NOT NULL;
 CREATE INDEX transitions_by_user ON transitions (username, at) WHERE username IS NOT NULL;
 DROP INDEX transitions_by_rollout;
 CREATE INDEX transitions_by_rollout ON transitions (rollout_id, at) WHERE rollout_id IS NOT NULL;
-CREATE INDEX transitions_by_namespace ON transitions ({NAMESPACE}, at, {POD_NAME}) {OF_PODS};
-CREATE INDEX transitions_by_pod_name ON transitions ({POD_NAME}, {NAMESPACE}, at) {OF_PODS};
-CREATE INDEX transitions_of_pods ON transitions (at, {POD_NAME}) {OF_PODS};
-CREATE INDEX transitions_by_workload ON transitions ({WORKLOAD}, at) WHERE {WORKLOAD} IS NOT NULL;
+CREATE INDEX transitions_by_namespace ON transitions ({NAMESPACE}, at) {OF_PODS};
+CREATE INDEX transitions_by_pod_name ON transitions ({DAY}, {POD_NAME}, {POD_NAMESPACE}) {OF_PODS};
+CREATE INDEX transitions_by_workload ON transitions ({WORKLOAD}, at, {WORKLOAD_KIND}) WHERE {WORKLOAD} IS NOT NULL;
 CREATE INDEX transitions_by_budget ON transitions ((detail ->> 'budget'), at) WHERE (detail ->> 'budget') IS NOT NULL;
 
 -- No stored row has one of the two new actions, so the index on this function stays right.
@@ -69,10 +71,11 @@ CREATE OR REPLACE VIEW cordons AS
 SELECT t.cluster, t.name AS node, t.uid, t.at, t.actor, t.actor_kind, t.reason, t.operation_id,
        t.action <> 'cordon' OR t.detail @> '{"late": true}' AS is_late,
        lifted.at AS lifted_at, lifted.actor AS lifted_by, t.username, t.is_verified,
-       lifted.username AS lifted_by_username
+       lifted.actor_kind AS lifted_by_kind, lifted.username AS lifted_by_username,
+       coalesce(lifted.is_verified, false) AS is_lift_verified, t.id
 FROM transitions t
 LEFT JOIN LATERAL (
-    SELECT at, actor, username FROM transitions
+    SELECT at, actor, actor_kind, username, is_verified FROM transitions
     WHERE uid = t.uid AND facet_of(action, detail) = 'cordon' AND action = 'uncordon' AND (at, id) > (t.at, t.id)
     ORDER BY at, id LIMIT 1
 ) lifted ON true
@@ -102,7 +105,7 @@ SELECT t.cluster, t.at, t.detail ->> 'pod' AS pod, t.detail ->> 'pod_uid' AS pod
        CASE WHEN o.id IS NOT NULL AND t.actor_kind = 'holder' THEN t.reason ELSE o.reason END AS requested_because,
        t.detail ->> 'workload' AS workload, t.detail ->> 'budget' AS budget,
        t.detail @> '{"unconfirmed": true}' AS is_unconfirmed,
-       t.username, t.is_verified, o.actor AS started_by
+       t.username, t.is_verified, o.actor AS started_by, t.id
 FROM transitions t
 LEFT JOIN operations o ON o.id = t.operation_id
 WHERE t.action IN ('evict', 'delete-pod');
@@ -156,7 +159,7 @@ CREATE OR REPLACE FUNCTION nodes_at(moment timestamptz) RETURNS TABLE (
     FROM (
         SELECT DISTINCT ON (uid) cluster, name, uid, node_group, action, detail -> 'facts' AS facts FROM transitions
         WHERE action IN ('discover', 'join', 'delete') AND kind = 'Node' AND at <= moment
-        ORDER BY uid, action = 'delete' DESC, at DESC
+        ORDER BY uid, action = 'delete' DESC, at DESC, id DESC
     ) life
     LEFT JOIN last_of(life.uid, 'group', moment) regrouped ON true
     LEFT JOIN last_of(life.uid, 'ready', moment) ready ON true

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from lifecycle.model.text import count, format_rfc3339, printable
-from lifecycle.store.history import answers, operations, search
+from lifecycle.store.history import answers, known, operations, search
 from lifecycle.store.history.reading import NotRecordedError
 from nodelife.cli.audit import ROW_COLUMNS
 from nodelife.cli.common import Context, Format, Kubeconfig, Output, print_json, say
@@ -22,6 +22,7 @@ from nodelife.cli.history import (
 )
 from nodelife.history import wording
 from nodelife.history.filters import node_name, pod_key
+from nodelife.history.hints import nearest
 from nodelife.history.tables import Columns
 from nodelife.history.times import read_span
 from nodelife.history.wording import length
@@ -35,6 +36,7 @@ COST_COLUMNS: Columns = {
     "WAITED FOR": lambda cost: cost.workload,
     "BUDGET": lambda cost: cost.budget,
     "TIME": lambda cost: length(cost.seconds),
+    "FOR THE BUDGET": lambda cost: None if cost.budget_seconds is None else length(cost.budget_seconds),
 }
 NODE_COLUMNS: Columns = {
     "NODE": lambda node: node.node,
@@ -55,6 +57,10 @@ def _line(text: str) -> None:
     say(printable(text))
 
 
+def _who(one: answers.Cordon | answers.Eviction | operations.Summary) -> str:
+    return wording.who(one.actor, one.actor_kind, one.reason, one.username, one.is_verified)
+
+
 def who_cordoned(
     node: Annotated[str, _argument("NODE", "The node's name.")],
     output: Output = Format.TABLE,
@@ -63,22 +69,38 @@ def who_cordoned(
     context: Context = None,
 ) -> None:
     """Say who last cordoned a node, when and why, and who holds it now."""
-    found = answers.custody(history(cluster, kubeconfig, context), node_name(node))
+    store, name = history(cluster, kubeconfig, context), node_name(node)
+    try:
+        found = answers.custody(store, name)
+    except NotRecordedError:
+        if close := nearest(name, known.around(store, known.NODES, name)):
+            raise NotRecordedError(
+                f"no node named {name!r} is in the history; did you mean {' or '.join(close)}?"
+            ) from None
+        raise
     if output is Format.JSON:
         print_json(found)
         return
     if cordon := found.cordon:
         when = f"some time before {format_rfc3339(cordon.at)}" if cordon.is_late else f"at {format_rfc3339(cordon.at)}"
-        _line(f"{found.node} was cordoned {when} by {wording.who(cordon.actor, cordon.actor_kind, cordon.reason)}")
+        _line(f"{found.node} was cordoned {when} by {_who(cordon)}")
         if cordon.operation_id:
             _line(f"That was part of operation {cordon.operation_id}")
         if cordon.lifted_at:
-            _line(f"It was uncordoned at {format_rfc3339(cordon.lifted_at)} by {cordon.lifted_by}")
+            lifter = wording.who(
+                cordon.lifted_by or "",
+                cordon.lifted_by_kind or "",
+                "",
+                cordon.lifted_by_username,
+                cordon.is_lift_verified,
+            )
+            _line(f"It was uncordoned at {format_rfc3339(cordon.lifted_at)} by {lifter}")
     else:
         _line(f"{found.node} has no cordon in the history")
     for hold in found.holds:
         since = f" since {format_rfc3339(hold.since)}" if hold.since else ""
-        _line(f"It is held ({hold.request}){since} by {wording.who(hold.holder, 'holder', hold.reason)}")
+        holder = wording.who(hold.holder, "holder", hold.reason, hold.username, hold.is_verified)
+        _line(f"It is held ({hold.request}){since} by {holder}")
     if not found.holds:
         _line("Nobody holds it now" if found.is_present else "It is no longer in the cluster")
 
@@ -93,11 +115,15 @@ def why_evicted(
 ) -> None:
     """Say why a pod was evicted, by which operation, and at whose request. Newest first."""
     key = pod_key(pod)
-    found = answers.evictions(history(cluster, kubeconfig, context), key, limit + 1)
+    store = history(cluster, kubeconfig, context)
+    found = answers.evictions(store, key, limit + 1)
     if output is Format.JSON:
         print_json(found[:limit])
     elif not found:
-        raise NotRecordedError(f"no eviction of {key} is on record. A plain `kubectl delete pod` leaves none")
+        advice = "A plain `kubectl delete pod` leaves none"
+        if search.exists(store, search.Filter(pod=f"{key}*")) and not search.exists(store, search.Filter(pod=key)):
+            advice = f"`nodelife audit --pod {key}` lists the pods whose names start so"
+        raise NotRecordedError(f"no eviction of {key} is on record. {advice}")
     else:
         for eviction in found[:limit]:
             _tell_eviction(eviction)
@@ -109,10 +135,10 @@ def _tell_eviction(one: answers.Eviction) -> None:
     how = "evicted" if one.action == "evict" else "deleted, not evicted,"
     doubt = " (unconfirmed: a worker stopped before it saw the answer)" if one.is_unconfirmed else ""
     _line(f"{one.pod} was {how} from {one.node} at {format_rfc3339(one.at)}{doubt}")
-    _line(f"  Asked by:   {wording.who(one.actor, one.actor_kind, one.reason)}")
+    _line(f"  Asked by:   {_who(one)}")
     if one.operation_id:
-        is_another = one.requested_by not in (None, one.actor)
-        starter = f", started by {one.requested_by}" if is_another else ""
+        is_another = one.started_by not in (None, one.actor)
+        starter = f", started by {one.started_by}" if is_another else ""
         _line(f"  Operation:  {one.operation_id} ({one.operation_kind or 'kind unknown'}{starter})")
     if one.workload:
         _line(f"  Workload:   {one.workload}{f', under budget {one.budget}' if one.budget else ''}")
@@ -136,7 +162,11 @@ def operation(
     seconds = ((one.finished_at or datetime.now(UTC)) - one.started_at).total_seconds()
     _line(f"Operation:  {one.id}")
     _line(f"What:       {one.kind} of {one.node}{f' in group {one.node_group}' if one.node_group else ''}")
-    _line(f"Asked by:   {wording.who(one.actor, 'holder', one.reason)}")
+    _line(f"Asked by:   {_who(one)}")
+    if one.holders:
+        _line(f"Held by:    {', '.join(one.holders)}")
+    if one.rollout_id:
+        _line(f"Rollout:    {one.rollout_id}")
     _line(f"State:      {one.phase}, {length(seconds)} {'in all' if one.finished_at else 'so far'}")
     if one.blocker:
         since = f" (since {format_rfc3339(one.waiting_since)})" if one.waiting_since else ""

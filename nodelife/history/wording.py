@@ -1,5 +1,6 @@
 """Audit rows and lengths of time, in a few words."""
 
+from lifecycle.model.attribution import who as who
 from lifecycle.model.audit import Action, ActorKind
 from lifecycle.model.operation import Phase
 from lifecycle.store.history.operations import Step
@@ -15,13 +16,19 @@ _LONGEST_STATE = 48
 # Their action and subject say it all.
 _WITHOUT_STATES = (
     *(Action.CORDON, Action.UNCORDON, Action.KEEP_CORDON, Action.HOLD, Action.RELEASE),
-    *(Action.EVICT, Action.DETACH, Action.REATTACH, Action.SKIP, Action.LOST),
+    *(Action.EVICT, Action.DETACH, Action.REATTACH, Action.SKIP, Action.LOST, Action.CLEAR),
 )
 
 
 def change(row: Row) -> str:
     """What the row is about, and how that changed."""
     subject = next((str(row.detail[key]) for key in _SUBJECTS if row.detail.get(key)), "")
+    if row.action in (Action.JOIN_GROUP, Action.LEAVE_GROUP):
+        return row.to_state or row.from_state or ""
+    if row.action == Action.RESOLVED:
+        return " ".join(filter(None, [subject, f"(was {row.from_state})" if row.from_state else ""]))
+    if row.action == Action.ROLLOUT:
+        return f"{str(row.rollout_id or '')[:8]} {row.to_state}".strip()
     states = [] if row.action in _WITHOUT_STATES else [row.from_state, row.to_state]
     moved = " -> ".join(_shortened(state) for state in states if state)
     if row.from_state and row.to_state is None and moved:
@@ -59,18 +66,6 @@ def signature(kind: str, username: str | None, is_verified: bool) -> str:
     if username:
         return username if is_verified else f"{username} (not verified)"
     return "(not verified)" if kind == ActorKind.HOLDER else ""
-
-
-def who(actor: str, kind: str, reason: str, username: str | None = None, is_verified: bool = False) -> str:
-    """A field manager names a tool, and says nothing of who ran it."""
-    name = {ActorKind.RULE.value: f"the rule {actor}", ActorKind.FIELD_MANAGER.value: f"the tool {actor}"}.get(
-        kind, actor
-    )
-    if username and username != actor:
-        name += f" (user {username}{'' if is_verified else ', not verified'})"
-    elif kind == ActorKind.HOLDER and not is_verified:
-        name += " (not verified)"
-    return f"{name}: {reason}" if reason else name
 
 
 def status(is_ready: bool, is_cordoned: bool) -> str:

@@ -8,6 +8,7 @@ from tests.browser.chromium import chromium
 from tests.history.conftest import history, history_url, own_servers, site  # noqa: F401
 
 SCREENSHOTS = Path(__file__).parents[2] / "build" / "screenshots"
+LAPTOP = {"viewport": {"width": 1440, "height": 900}, "timezone_id": "UTC"}
 
 expect.set_options(timeout=20_000)
 
@@ -19,10 +20,16 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
+def browser_options():
+    """A test passes its own with `parametrize`."""
+    return {}
+
+
+@pytest.fixture
+def page(browser, browser_options):
     """Fails its test if a script breaks, the content policy blocks anything, or another site is asked for."""
     faults, hosts = [], set()
-    with browser.new_context(viewport={"width": 1440, "height": 900}) as context:
+    with browser.new_context(**LAPTOP | browser_options) as context:
         page = context.new_page()
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
@@ -38,6 +45,6 @@ def photograph(page):
 
     def photograph(name):
         page.screenshot(path=SCREENSHOTS / f"{name}.png", full_page=True)
-        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), name
+        assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"], name
 
     return photograph

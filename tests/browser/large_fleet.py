@@ -1,6 +1,7 @@
 """5,000 nodes on a bad day: the benchmark's history, with a rollout, an outage and stuck drains on top."""
 
 from datetime import UTC, datetime, timedelta
+from uuid import uuid4
 
 from benchmarks.history_data import GROUPS, NODES, fill
 from lifecycle.store import schema
@@ -19,10 +20,11 @@ def large_fleet(store, rows):
     for number in range(GROUPS):
         add_group(record, f"group-{number}")
 
+    rollout = uuid4()
     rolled = [f"node-{number}" for number in range(0, NODES, GROUPS)][: UPDATED + UNDER_WAY]
     for place, node in enumerate(rolled):
         steps = [(step, at + place * 14) for step, at in _UPDATE[: 5 if place < UPDATED else 2 + place % 3]]
-        record.operation(node, "update", steps, group="group-0", actor="rollout")
+        record.operation(node, "update", steps, group="group-0", actor="rollout", rollout_id=rollout)
     stuck = [f"node-{number}" for number in range(7, NODES, GROUPS)][:STUCK]
     for place, node in enumerate(stuck):
         wait = ("BudgetNeverAllows", BLOCKER, True)

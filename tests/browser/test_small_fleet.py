@@ -1,5 +1,6 @@
 """The page as `nodelife web` serves it, beside the real service."""
 
+import re
 from urllib.parse import urljoin
 
 import pytest
@@ -21,12 +22,12 @@ def test_the_overview_leads_to_the_cause_of_a_stuck_drain(page, link, photograph
     expect(page.locator("#under-way tr")).to_have_count(SLOW_NODES)
     expect(page.locator(".group h2 > a:first-child")).to_have_text(["db", "batch", "web"])
     expect(page.locator("#changes")).to_contain_text("Ready True -> Unknown")
-    expect(page.locator("main > .banner")).to_have_count(0)
+    expect(page.locator("#warnings .banner")).to_have_count(0)
     photograph("overview")
 
     page.locator("#troubles").get_by_role("link", name="db-2").click()
     expect(page.locator(".blocker")).to_contain_text("shop/postgres-0")
-    expect(page.locator("#custody")).to_contain_text("alice: Replace the failing disk")
+    expect(page.locator("#custody")).to_contain_text(re.compile(r"alice \(user .+\): Replace the failing disk"))
     photograph("node")
 
 

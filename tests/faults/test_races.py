@@ -46,3 +46,15 @@ def test_another_tools_evictions_are_not_ours(world, budget):
         proxy.clear()
         rows = world.wait_rows(node, "evict", 6)
     assert {row.detail["pod"]: row.actor == "alice" for row in rows} == {pod.key: pod in pods[4:] for pod in pods}
+
+
+def test_a_watcher_that_cannot_read_makes_way_for_a_standby(world):
+    node = world.node()
+    with Proxy(world.box) as proxy:
+        cut_off = world.stage.service({"KUBECONFIG": str(proxy.kubeconfig_for(SERVICE_USER))}, workers=0)
+        with cut_off, world.stage.service(workers=1, watchers=0) as service:
+            world.settle()
+            with service.process("watch", "standby"):
+                proxy.process.stop()
+                world.hold(node)
+                world.wait_cordoned(node)

@@ -50,3 +50,11 @@ def test_rows_restored_from_another_server_are_past_not_news(history, record):
     ]
     assert news == [""] * 60
     assert [row.reason for row in search.newest(history, follow.up_to(Where(), start), 9)] == ["restored"]
+
+
+def test_news_come_in_the_order_in_which_they_happened(history, record):
+    start = follow.present(history)
+    record.row("n1", "cordon", 2)
+    record.row("n1", "uncordon", 1)
+    (page,) = follow.between(history, Where(), start, follow.present(history, start))
+    assert [row.action for row in page] == ["uncordon", "cordon"]

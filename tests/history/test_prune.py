@@ -2,11 +2,13 @@ import gzip
 import hashlib
 import json
 import resource
+from uuid import uuid4
 
 import pytest
 from sqlalchemy import make_url
 
 from lifecycle.model.errors import DatabaseError
+from lifecycle.store import schema
 from lifecycle.store.roles import Role, grant_roles
 
 CUTOFF = "2026-03-10T12:01:40Z"
@@ -49,6 +51,25 @@ def test_prune_exports_then_removes_and_is_recorded(ask, history, everything, tm
     assert "was pruned" in ask("nodes-at", "2026-03-10T12:00:04Z").err
     with pytest.raises(DatabaseError, match="append-only"), history.transaction() as tx:
         tx.run("DELETE FROM transitions")
+
+
+def test_prune_keeps_what_later_answers_rest_on(ask, record, tmp_path):
+    running, over = uuid4(), uuid4()
+    for one, end, reason in ((over, record.time(9), "old"), (running, None, "kept")):
+        times = {"started_at": record.time(1), "finished_at": end}
+        record.insert(schema.rollouts, id=one, node_group="web", actor="alice", **times)
+        record.row("web", "rollout", 1, now="Started", kind="NodeGroup", rollout_id=one, reason=reason)
+    record.node("n1", group="web")
+    record.row("n1", "leave-group", 2, groups=["db"], reason="old")
+    record.row("n1", "join-group", 2, groups=["db"], reason="kept")
+    for name, at, reason in (("n1", 3, "old"), ("n1", 4, "kept"), ("gone", 4, "old")):
+        record.row(name, "annotation", at, key="nodelife.dev/terminate", request=f"digest-{at}", reason=reason)
+    record.row("gone", "delete", 5, reason="old")
+
+    ask("prune", "--before", CUTOFF, "--export", tmp_path / "old")
+    left = [row["reason"] for row in json.loads(ask("audit", "--until", CUTOFF, "-o", "json").out)]
+    assert left == ["", "kept", "kept", "kept"]
+    assert json.loads(ask("nodes-at", CUTOFF, "-o", "json").out)[0]["node_group"] == "db"
 
 
 def test_nothing_is_removed_without_an_export(ask, everything, tmp_path):

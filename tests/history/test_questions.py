@@ -19,9 +19,9 @@ def test_who_cordoned_and_who_holds_it_now(ask, record):
     record.hold("n1", "bob", 20, "firmware")
     record.hold("n1", "alice", 30, action="release")
     assert ask("who-cordoned", "n1").out.splitlines() == [
-        "n1 was cordoned at 2026-03-10T12:00:11Z by alice: bad disk",
-        "It is held (cordon) by old: audit",
-        "It is held (drain) since 2026-03-10T12:00:20Z by bob: firmware",
+        "n1 was cordoned at 2026-03-10T12:00:11Z by alice (not verified): bad disk",
+        "It is held (cordon) by old (not verified): audit",
+        "It is held (drain) since 2026-03-10T12:00:20Z by bob (not verified): firmware",
     ]
     assert json.loads(ask("who-cordoned", "n1", "-o", "json").out)["cordon"]["lifted_at"] is None
 
@@ -61,7 +61,7 @@ def test_why_a_pod_was_evicted(ask, record):
     printed = ask("why-evicted", "db/pg-0", "--limit", 1)
     assert printed.out.splitlines() == [
         "db/pg-0 was evicted from n1 at 2026-03-10T12:01:50Z",
-        "  Asked by:   alice: bad disk",
+        "  Asked by:   alice (not verified): bad disk",
         f"  Operation:  {operation} (update, started by rollout)",
         "  Workload:   StatefulSet db/pg, under budget db/pg",
     ]
@@ -80,7 +80,9 @@ def test_an_operation_step_by_step(ask, record):
         ("Succeeded", 0),
     ]
     lines = [" ".join(line.split()) for line in ask("operation", operation).out.splitlines()]
-    assert {"State: Succeeded, 6m03s in all", "Returning 2026-03-10T12:02:43Z 5m00s", "web shop/web 58s"} <= set(lines)
+    assert {"State: Succeeded, 6m03s in all", "Returning 2026-03-10T12:02:43Z 5m00s", "web shop/web 58s 58s"} <= set(
+        lines
+    )
 
 
 def test_no_answer_lets_a_reason_steer_the_terminal(ask, record):

@@ -24,9 +24,10 @@ def scene(history):
 
 
 def test_every_route_but_the_health_check_needs_the_token(site, scene):
-    stuck = scene[1]
+    record, stuck = scene
+    record.row("db-1", "evict", 7, pod="db/db-1-0", workload="StatefulSet db/db-1")
     described = fetch(f"{site}/openapi.json").json()["paths"]
-    api = [f"{path.format(name='db-1', operation_id=stuck)}?at=now&pod=db/pg-0" for path in described]
+    api = [f"{path.format(namespace='db', name='db-1', operation_id=stuck)}?at=now&pod=db/pg-0" for path in described]
     assert len(api) > 10
     for path in (*PAGES, *api, f"/operations/{stuck}", "/metrics", "/openapi.json", "/static/style.css"):
         codes = [fetch(site + path, token=token).status for token in (None, "wrong", TOKEN)]

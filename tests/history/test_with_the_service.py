@@ -136,7 +136,7 @@ def test_the_nodes_get_events(scene):
 
 
 def test_the_evicted_pod_gets_an_event(scene):
-    path, ours = paths.within(paths.EVENTS, "shop"), {"fieldSelector": "reason=EvictedForDrain"}
+    path, ours = paths.within(paths.EVENTS, "shop"), {"fieldSelector": "source=nodelife"}
     (event,) = until(lambda: scene.stage.box.api.items(path, Json, ours), what="the Event")
     assert event["involvedObject"]["name"] == "db-0"
     assert event["message"].startswith("Evicted from node n1, for alice (not verified): =cmd|")
@@ -212,3 +212,32 @@ def test_a_failure_a_preservation_and_the_ends_of_troubles_are_notified(scene):
     assert "Asked for by alice" in notified(scene, "n5 is preserved")
     box.kubectl("delete", "pod", "--namespace=shop", "unmanaged")
     assert "Started by alice" in notified(scene, "the drain of n2 is no longer stuck")
+
+
+def test_an_abort_and_a_roll_that_skips_are_notified_with_who_asked(scene):
+    stage, box = scene.stage, scene.stage.box
+    hook = f"{names.PRE_DRAIN_HOOK}wait"
+    box.add_node("m1", labels={"pool": "manual"}, annotations={names.NEEDS_UPDATE: "", hook: "me"})
+    box.add_node("m2", labels={"pool": "manual"}, annotations={names.NEEDS_UPDATE: ""})
+    box.add_pod("shop", "pinned", "m2")
+    with Machines(box) as machines:
+        stage.add_group("manual", {"rollout": {"maxUnavailable": 2}, "provider": {"webhook": {"url": machines.url}}})
+        stage.wait_for("m2", names.UP_TO_DATE, "False")
+        stage.nodelife("roll", "manual", "--no-wait")
+        assert "Started by alice" in notified(scene, "manual has started")
+        stage.nodelife("abort", "manual")
+        assert "Aborted by alice" in notified(scene, "manual was aborted")
+        box.kubectl("annotate", "node", "m1", f"{hook}-")
+        stage.nodelife("roll", "manual", "--no-wait")
+        assert "1 node skipped: m2. Started by alice" in notified(scene, "manual has finished with nodes skipped")
+
+
+def test_a_repair_is_notified(scene):
+    stage, box = scene.stage, scene.stage.box
+    box.add_nodes(["s1", "s2", "s3"], labels={"pool": "mended"})
+    with Machines(box) as machines:
+        health = {"timeout": "1s", "repair": True, "maxUnhealthy": "100%"}
+        stage.add_group("mended", {"health": health, "provider": {"webhook": {"url": machines.url}}})
+        stage.wait_for("s1", names.UP_TO_DATE)
+        box.kill_node("s1")
+        assert "by the rule repair: Unhealthy" in notified(scene, "s1 has been repaired")

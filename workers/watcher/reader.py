@@ -73,8 +73,7 @@ class Reader:
                 "cannot watch", stream=self.stream.name, error=str(error), exc_info=not isinstance(error, NodelifeError)
             )
         self._part.failed(error)
-        with suppress(NodelifeError), self._service.store.statements() as tx:
-            streams.go_blind(tx, self.stream.name, self._holder)
+        self.release()  # a standby may be able to read what we cannot
 
     @contextmanager
     def _batch(

@@ -26,6 +26,11 @@ class Cordon:
     is_late: bool  # `at` is when it was noticed; it happened some time before
     lifted_at: datetime | None
     lifted_by: str | None
+    username: str | None
+    is_verified: bool
+    lifted_by_kind: str | None
+    lifted_by_username: str | None
+    is_lift_verified: bool
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,8 @@ class Hold:
     holder: str
     reason: str
     since: datetime | None  # None if it is older than the history
+    username: str | None
+    is_verified: bool
 
 
 @dataclass(frozen=True)
@@ -64,6 +71,9 @@ class Eviction:
     workload: str | None
     budget: str | None
     is_unconfirmed: bool
+    username: str | None
+    is_verified: bool
+    started_by: str | None  # who began the operation, which another holder may have joined
 
 
 @dataclass(frozen=True)
@@ -103,8 +113,8 @@ def custody(store: Store, node: str) -> Custody:
     of_name = "cluster = :cluster AND node = :node"
     # The UID is checked last. Given both it and the name, Postgres expects one row, and reads them all to sort them.
     last_cordon = f"""
-        SELECT {columns(Cordon)} FROM (SELECT * FROM cordons WHERE {of_name} ORDER BY at DESC LIMIT 1) latest
-        WHERE uid = :uid
+        SELECT {columns(Cordon)}
+        FROM (SELECT * FROM cordons WHERE {of_name} ORDER BY at DESC, id DESC LIMIT 1) latest WHERE uid = :uid
     """
     cordons = fetch(store, Cordon, last_cordon, node=node, uid=who.uid)
     every_hold = f"SELECT {columns(Hold)} FROM holds WHERE {of_name} AND uid = :uid ORDER BY since NULLS FIRST, holder"
@@ -114,7 +124,10 @@ def custody(store: Store, node: str) -> Custody:
 
 def evictions(store: Store, pod: str, limit: int) -> list[Eviction]:
     """Newest first. A StatefulSet's pods have the same name again and again."""
-    sql = f"SELECT {columns(Eviction)} FROM evictions WHERE {IN_CLUSTER} AND pod = :pod ORDER BY at DESC LIMIT :limit"
+    sql = f"""
+        SELECT {columns(Eviction)} FROM evictions WHERE {IN_CLUSTER} AND pod = :pod
+        ORDER BY at DESC, id DESC LIMIT :limit
+    """
     return fetch(store, Eviction, sql, pod=pod, limit=limit)
 
 

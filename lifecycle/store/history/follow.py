@@ -54,7 +54,7 @@ def up_to(where: Where, end: Position) -> Where:
 
 
 def between(store: Store, where: Where, start: Position, end: Position) -> Iterator[list[Row]]:
-    """The matches that were committed after one position and by the other."""
+    """The matches that were committed after one position and by the other. Each page is in order of time."""
     if start == end:
         return
     # Materialized, so that the planner starts from the few new transactions whatever the filter is.
@@ -70,7 +70,7 @@ def between(store: Store, where: Where, start: Position, end: Position) -> Itera
     running = {"start_running": start.running, "end_running": end.running}
     past = end.restored
     while page := fetch(store, Row, sql, past=past, **xids, **running, **where.values):
-        yield page
+        yield sorted(page, key=lambda row: (row.at, row.id))
         if len(page) < PAGE:
             return
         past = page[-1].id

@@ -30,7 +30,11 @@ def prunable(store: Store, before: datetime) -> Iterator[list[Row]]:
 
 
 def _still_needed(store: Store, before: datetime) -> set[int]:
-    """The state of each node that was there at the time, and the whole of each operation that was under way."""
+    """The state of each node that was there at the time, and the whole of each operation and rollout under way.
+
+    Also the last signed request of each kind on each object that was there: rows that follow from one are as verified
+    as it was. Holds are among a node's state.
+    """
     sql = """
         SELECT last.id FROM nodes_at(CAST(:before AS timestamptz) - interval '1 microsecond') node, LATERAL (
             SELECT DISTINCT ON (facet_of(action, detail), detail ->> 'key') id FROM transitions
@@ -40,6 +44,18 @@ def _still_needed(store: Store, before: datetime) -> set[int]:
         UNION
         SELECT t.id FROM operations o JOIN transitions t ON t.operation_id = o.id
         WHERE o.started_at < :before AND coalesce(o.finished_at, 'infinity') >= :before AND t.at < :before
+        UNION
+        SELECT t.id FROM rollouts r JOIN transitions t ON t.rollout_id = r.id
+        WHERE r.started_at < :before AND coalesce(r.finished_at, 'infinity') >= :before AND t.at < :before
+        UNION
+        SELECT id FROM (
+            SELECT DISTINCT ON (uid, action, detail ->> 'key') id, uid FROM transitions
+            WHERE request IS NOT NULL AND action <> 'hold' AND at < :before
+            ORDER BY uid, action, detail ->> 'key', at DESC, id DESC
+        ) signed WHERE NOT EXISTS (
+            SELECT FROM transitions
+            WHERE uid = signed.uid AND facet_of(action, detail) = 'life' AND action = 'delete' AND at < :before
+        )
     """
     with store.transaction() as tx:
         return set(tx.run(sql, before=before).scalars())

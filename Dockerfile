@@ -1,4 +1,4 @@
-FROM python:3.11-slim AS build
+FROM python:3.15-slim AS build
 RUN python -m venv /opt/nodelife
 # The pinned dependencies get a layer of their own, so that a change to our code does not download them again.
 COPY deploy/requirements.txt /src/
@@ -6,7 +6,7 @@ RUN /opt/nodelife/bin/pip install --no-cache-dir --no-deps --only-binary :all: -
 COPY . /src
 RUN /opt/nodelife/bin/pip install --no-cache-dir --no-deps /src && /opt/nodelife/bin/pip check
 
-FROM python:3.11-slim
+FROM python:3.15-slim
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp nodelife
 COPY --from=build /opt/nodelife /opt/nodelife
 ENV PATH=/opt/nodelife/bin:$PATH \

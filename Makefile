@@ -1,4 +1,4 @@
-# Every target installs what it needs into .venv. Python 3.11 or newer is the only requirement.
+# Every target installs what it needs into .venv. Python 3.14 or newer is the only requirement.
 PYTHON ?= python3
 BIN := .venv/bin
 
@@ -30,8 +30,7 @@ test-nodes: .venv/dev.stamp
 test-neighbours: .venv/dev.stamp
 	$(BIN)/python -m tests.neighbours $(ARGS)
 
-fuzz: .venv/dev.stamp
-	$(BIN)/pip install -q atheris
+fuzz: .venv/fuzz.stamp
 	$(BIN)/python -m tests.fuzz $(ARGS)
 
 simulate: .venv/dev.stamp
@@ -44,7 +43,7 @@ bench: .venv/dev.stamp
 	$(BIN)/python -m benchmarks $(ARGS)
 
 .venv/%.stamp: pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nodelife needs Python 3.11 or newer; set PYTHON")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14) and "nodelife needs Python 3.14 or newer; set PYTHON")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	touch $@

@@ -57,7 +57,7 @@ class History:
     def _add(self, seconds: float) -> None:
         self._seconds += seconds
 
-    def milliseconds(self, question: "Question") -> float:
+    def milliseconds(self, question: Question) -> float:
         """From sending each statement until all its rows have arrived, without the time that Python then takes."""
         self._seconds = 0
         if not len(question(self)):

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 from urllib.parse import urlencode
 
 import msgspec
@@ -19,7 +19,6 @@ from lifecycle.model.decoding import decode
 from lifecycle.model.names import FIELD_MANAGER
 from lifecycle.model.reconcile_state import CLOCKS_AGREE_WITHIN
 
-T = TypeVar("T")
 Json = dict[str, Any]
 Query = Mapping[str, str | int]
 
@@ -38,7 +37,7 @@ class ListMeta(msgspec.Struct, rename={"version": "resourceVersion", "next_page"
     next_page: str = ""
 
 
-class Page(msgspec.Struct, Generic[T]):
+class Page[T](msgspec.Struct):
     metadata: ListMeta
     items: list[T] | None = None
 
@@ -129,10 +128,10 @@ class Api:
         headers = {"Content-Type": content_type, "Accept": accept}
         return self._open(method, path, query or {}, body, headers, READ_SECONDS, stream=False).data
 
-    def get(self, path: str, kind: type[T], query: Query | None = None) -> T:
+    def get[T](self, path: str, kind: type[T], query: Query | None = None) -> T:
         return decode(self.call("GET", path, query=query), kind)
 
-    def find(self, path: str, kind: type[T]) -> T | None:
+    def find[T](self, path: str, kind: type[T]) -> T | None:
         try:
             return self.get(path, kind)
         except ApiError as error:
@@ -140,7 +139,7 @@ class Api:
                 return None
             raise
 
-    def pages(self, path: str, kind: type[T], query: Query | None = None) -> Iterator[Page[T]]:
+    def pages[T](self, path: str, kind: type[T], query: Query | None = None) -> Iterator[Page[T]]:
         """A consistent list, a page at a time."""
         paged: dict[str, str | int] = {**(query or {}), "limit": PAGE_SIZE}
         while True:
@@ -151,10 +150,10 @@ class Api:
             paged = {key: value for key, value in paged.items() if not key.startswith("resourceVersion")}
             paged["continue"] = page.metadata.next_page
 
-    def items(self, path: str, kind: type[T], query: Query | None = None) -> list[T]:
+    def items[T](self, path: str, kind: type[T], query: Query | None = None) -> list[T]:
         return [item for page in self.pages(path, kind, query) for item in page.items or ()]
 
-    def cached_items(self, path: str, kind: type[T], query: Query | None = None, *, since: str = "") -> list[T]:
+    def cached_items[T](self, path: str, kind: type[T], query: Query | None = None, *, since: str = "") -> list[T]:
         """A list from the server's watch cache, which spares etcd, and is at least as new as version `since`."""
         freshness = {"resourceVersion": since or "0", "resourceVersionMatch": "NotOlderThan"}
         try:
@@ -164,10 +163,10 @@ class Api:
                 raise
         return self.items(path, kind, query)
 
-    def create(self, path: str, body: object, kind: type[T]) -> T:
+    def create[T](self, path: str, body: object, kind: type[T]) -> T:
         return decode(self.call("POST", path, query={"fieldManager": self._manager}, body=body), kind)
 
-    def patch(self, path: str, body: object, kind: type[T], *, content_type: str = MERGE, force: bool = False) -> T:
+    def patch[T](self, path: str, body: object, kind: type[T], *, content_type: str = MERGE, force: bool = False) -> T:
         query = {"fieldManager": self._manager} | ({"force": "true"} if force else {})
         answer = self.call("PATCH", path, query=query, body=body, content_type=content_type)
         return decode(answer, kind)

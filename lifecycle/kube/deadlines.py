@@ -7,13 +7,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 from urllib3 import PoolManager
 
 from lifecycle.model.errors import NodelifeError
-
-Manager = TypeVar("Manager", bound=PoolManager)
 
 CHECK_SECONDS = 0.1
 
@@ -92,7 +90,7 @@ def _with_deadline(pool: Any) -> Any:
     return type(pool.__name__, (pool,), {"ConnectionCls": Connection})
 
 
-def enforced(manager: Manager) -> Manager:
+def enforced[Manager: PoolManager](manager: Manager) -> Manager:
     """Makes its read timeout, and any limit set by `within`, hold for the whole of each answer."""
     classes = manager.pool_classes_by_scheme
     manager.pool_classes_by_scheme = {scheme: _with_deadline(pool) for scheme, pool in classes.items()}

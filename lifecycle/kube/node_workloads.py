@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from lifecycle.kube import paths
 from lifecycle.kube.api import Api
@@ -12,16 +11,12 @@ from lifecycle.model.policy import DrainPolicy
 from lifecycle.model.workloads import NodeWorkloads, Pod, PodDisruptionBudget
 from lifecycle.rules.drain.pod_filters import daemon_set_of
 
-T = TypeVar("T")
-R = TypeVar("R")
-Named = TypeVar("Named", bound=Object)
-
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 PARALLEL_CALLS = 8
 FEW_NAMESPACES = 3  # with more, one list for the whole cluster is cheaper than one for each
 
 
-def in_parallel(call: Callable[[T], R], items: Iterable[T], most: int = PARALLEL_CALLS) -> list[R]:
+def in_parallel[T, R](call: Callable[[T], R], items: Iterable[T], most: int = PARALLEL_CALLS) -> list[R]:
     items = list(items)
     if len(items) < 2 or most == 1:
         return [call(item) for item in items]
@@ -83,7 +78,7 @@ def _live_daemon_sets(api: Api, pods: Sequence[Pod]) -> frozenset[str]:
     return frozenset(one.uid for one in found.values()) & {owner.uid for _, owner in owners}
 
 
-def find_all(api: Api, collection: str, keys: Iterable[str], kind: type[Named]) -> dict[str, Named]:
+def find_all[Named: Object](api: Api, collection: str, keys: Iterable[str], kind: type[Named]) -> dict[str, Named]:
     """Those that exist, by namespace/name."""
 
     def find(key: str) -> Named | None:

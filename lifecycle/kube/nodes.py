@@ -1,7 +1,7 @@
 """Reading and writing Nodes."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -10,8 +10,6 @@ from lifecycle.kube.api import STRATEGIC, Api, Json
 from lifecycle.kube.node_workloads import in_parallel
 from lifecycle.model import names
 from lifecycle.model.objects import Node, Object
-
-T = TypeVar("T", bound=Object)
 
 
 def find_node(api: Api, name: str) -> Node | None:
@@ -84,7 +82,7 @@ def report(api: Api, name: str, uid: str, key: str, value: str | None) -> None:
     api.patch(paths.of(paths.NODES, name) + "/status", body, Object)
 
 
-def annotate(
+def annotate[T: Object](
     api: Api, collection: str, target: T, annotations: Mapping[str, str | None], *, if_unchanged: bool = False
 ) -> T:
     guard = {"resourceVersion": target.metadata.resource_version} if if_unchanged else {"uid": target.uid}

@@ -17,7 +17,7 @@ class NodeRequirement(Part, frozen=True):
                 return (value is not None) == (self.operator == "Exists")
         try:
             difference = int(value or "") - int(self.values[0])
-        except (ValueError, IndexError):
+        except ValueError, IndexError:
             return False
         return difference > 0 if self.operator == "Gt" else difference < 0
 

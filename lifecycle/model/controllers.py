@@ -65,7 +65,7 @@ class Detached(Part, frozen=True):
 def read_detached(pod: Pod) -> Detached | None:
     try:
         return decode_annotation(pod.annotations[names.DETACHED], Detached)
-    except (KeyError, msgspec.DecodeError):
+    except KeyError, msgspec.DecodeError:
         return None
 
 

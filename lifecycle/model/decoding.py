@@ -2,13 +2,10 @@
 
 import re
 from datetime import UTC, datetime
-from typing import TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import force_setattr
-
-T = TypeVar("T")
 
 LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
 FAR_OFF = datetime(9000, 1, 1, tzinfo=UTC)  # so that any duration can still be added
@@ -29,15 +26,15 @@ def bound_times(struct: Struct, *fields: str) -> None:
             force_setattr(struct, field, bounded(at))
 
 
-def decode(data: bytes | Raw, kind: type[T]) -> T:
+def decode[T](data: bytes | Raw, kind: type[T]) -> T:
     """An answer of the API server. Taming takes far longer than decoding, and is hardly ever needed."""
     try:
         return msgspec.json.decode(data, type=kind)
-    except (msgspec.ValidationError, RecursionError):
+    except msgspec.ValidationError, RecursionError:
         return msgspec.json.decode(tamed(bytes(data)), type=kind)
 
 
-def decode_annotation(text: str, kind: type[T]) -> T:
+def decode_annotation[T](text: str, kind: type[T]) -> T:
     """Raises only DecodeError."""
     try:
         return msgspec.json.decode(text, type=kind)

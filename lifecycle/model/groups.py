@@ -214,6 +214,6 @@ def _problem(spec: GroupSpec, provider: Provider | None) -> str:
     for window in rollout.windows:
         try:
             zoneinfo.ZoneInfo(window.time_zone)
-        except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        except zoneinfo.ZoneInfoNotFoundError, ValueError, OSError:
             return f"Unknown time zone {window.time_zone!r}; use an IANA name such as Europe/Berlin"
     return ""

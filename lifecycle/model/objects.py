@@ -117,7 +117,7 @@ class Condition(Part, frozen=True):
     def is_true(self) -> bool:
         return self.status == "True"
 
-    def says_the_same(self, other: "Condition | None") -> bool:
+    def says_the_same(self, other: Condition | None) -> bool:
         return other is not None and all(
             getattr(self, field) == getattr(other, field)
             for field in ("status", "reason", "message", "observed_generation")

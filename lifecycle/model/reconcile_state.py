@@ -27,7 +27,7 @@ class ReconcileState(Struct, frozen=True):
     operation: Operation | None
     skew: timedelta = timedelta()  # how far these times have been moved from the database's clock
 
-    def by_the_clock_of(self, server_now: datetime, age: timedelta) -> "ReconcileState":
+    def by_the_clock_of(self, server_now: datetime, age: timedelta) -> ReconcileState:
         """Rules compare the present with what the API server has stamped, so they go by its clock if ours differs.
 
         This was read at most `age` ago.

@@ -6,11 +6,8 @@ import re
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
-from typing import TypeVar
 
 from lifecycle.model.decoding import bounded
-
-E = TypeVar("E", bound=StrEnum)
 
 _NUMBER = r"[0-9]{1,6}(\.[0-9]+)? *"
 # A capital M with no other unit beside it may mean months.
@@ -58,7 +55,7 @@ def normalize(text: str) -> str:
     return re.sub(r"[\s_-]", "", text).lower()
 
 
-def choice(kind: type[E], text: str) -> E | None:
+def choice[E: StrEnum](kind: type[E], text: str) -> E | None:
     return next((member for member in kind if normalize(member) == normalize(text)), None)
 
 

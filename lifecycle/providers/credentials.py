@@ -46,7 +46,7 @@ def _connect(kubeconfig: bytes, source: str) -> Api:
             raise NodelifeError(f"the kubeconfig in {source} uses {outside}; put the credentials in it instead")
         config.load_kube_config_from_dict(document, client_configuration=configuration, persist_config=False)
         return Api(configuration)
-    except (config.ConfigException, yaml.YAMLError, AttributeError, KeyError, OSError, TypeError, ValueError):
+    except config.ConfigException, yaml.YAMLError, AttributeError, KeyError, OSError, TypeError, ValueError:
         # The cause may quote the file.
         raise NodelifeError(f"{source} does not hold a usable kubeconfig") from None
 

@@ -1,16 +1,15 @@
 """What each provider declares and does."""
 
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 from lifecycle.kube.api import Api
 from lifecycle.model.policy import Spec
 from lifecycle.model.provider import Answer, Capabilities, Intent, MachineState, ProviderRequest, Target
 
-S = TypeVar("S", bound=Spec)
 Rule = tuple[str, str, str]  # of RBAC: an API group, resources and verbs
 
 
-class Driver(Generic[S]):
+class Driver[S: Spec]:
     """Plain code that raises NodelifeError, or RefusedError if asking again would not help."""
 
     name: ClassVar[str]  # its key under spec.provider

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -13,8 +13,6 @@ from lifecycle.model.errors import NodelifeError
 from lifecycle.model.provider import Answer, Intent, MachineState, Outcome, ProviderRequest, Target
 from lifecycle.model.text import printable
 from lifecycle.providers.driver import Driver
-
-T = TypeVar("T")
 
 LIMIT_SECONDS = 10
 SHIELD_TRIES = 5
@@ -91,7 +89,7 @@ class Guarded:
     def _line(self, error: NodelifeError) -> str:
         return f"{self._name}: {printable(' '.join(str(error).split()))}"[:500]
 
-    def _in_time(self, work: Callable[[], T]) -> T:
+    def _in_time[T](self, work: Callable[[], T]) -> T:
         with deadlines.within(LIMIT_SECONDS):
             try:
                 return work()

@@ -26,7 +26,7 @@ def _parsed(url: str) -> URL:
     several = _SEVERAL_HOSTS.fullmatch(url)
     try:
         parsed = make_url(several["user"] + several["rest"] if several else url)
-    except (ArgumentError, ValueError):
+    except ArgumentError, ValueError:
         parsed = None
     if parsed is None or parsed.get_backend_name().lower() not in ("postgresql", "postgres"):
         raise UsageError("NODELIFE_DATABASE_URL must look like postgresql://user:password@host:5432/database")

@@ -32,7 +32,7 @@ class Tx:
         self.connection = connection
         self.cluster = cluster
 
-    def run(self, sql: str, **values: object) -> "CursorResult[*tuple[Any, ...]]":
+    def run(self, sql: str, **values: object) -> CursorResult[*tuple[Any, ...]]:
         compiled = _compiled(sql, self.connection.dialect)
         return self.connection.exec_driver_sql(compiled, {"cluster": self.cluster, **values})
 

@@ -1,6 +1,6 @@
 """Opening stored JSON, of this format or an earlier one."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -9,13 +9,11 @@ from lifecycle.model.formats import UnreadableError
 from lifecycle.model.operation import Operation
 from lifecycle.rules.operation.plans import step_of
 
-T = TypeVar("T")
-
 # A group's pass grants a slot in a column of its own, so that the node's pass, which saves the rest, cannot undo it.
 OPERATION = """CASE WHEN slot_granted THEN state || '{"slot": "Held"}' ELSE state END"""
 
 
-def opened(stored: Any, kind: type[T]) -> T:
+def opened[T](stored: Any, kind: type[T]) -> T:
     try:
         return msgspec.convert(stored, kind)
     except msgspec.ValidationError as error:

@@ -26,7 +26,7 @@ def revisions() -> list[str]:
     return sorted(path.name.partition("_")[0] for path in (_folder() / "versions").glob("[0-9]*.py"))
 
 
-def alembic_config() -> "Config":
+def alembic_config() -> Config:
     from alembic.config import Config
 
     config = Config()

@@ -39,13 +39,13 @@ def settings() -> Settings:
     return given
 
 
-def cluster(kubeconfig: str | None, context: str | None) -> "Api":
+def cluster(kubeconfig: str | None, context: str | None) -> Api:
     from lifecycle.kube.api import Api
 
     return Api.connect(kubeconfig, context or read_settings(os.environ).context, manager=names.CLI_FIELD_MANAGER)
 
 
-def database(*, check: bool = True) -> "Engine":
+def database(*, check: bool = True) -> Engine:
     from lifecycle.store.connections import connect
     from lifecycle.store.migrate import check_schema
 

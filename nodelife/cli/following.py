@@ -4,7 +4,7 @@ import queue
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from lifecycle.kube.api import Api, Page, Query
 from lifecycle.kube.errors import ApiError, UnreachableError, seconds_to_wait
@@ -14,8 +14,6 @@ from lifecycle.model.errors import NodelifeError
 from lifecycle.model.objects import Object
 from nodelife.cli.common import say
 
-T = TypeVar("T", bound=Object)
-
 TICK_SECONDS = 0.25
 OUTAGE_SECONDS = 60
 WARN_SECONDS = 4
@@ -23,7 +21,7 @@ GIVE_UP_SECONDS = 15  # longer than a dead worker's lease
 NO_SERVICE = "Is nodelife running on this cluster, and not observe-only? `nodelife doctor` tells"
 
 
-class Seen(NamedTuple, Generic[T]):
+class Seen[T: Object](NamedTuple):
     object: T
     is_gone: bool = False
 
@@ -36,14 +34,14 @@ class Feed:
         self._inbox: queue.SimpleQueue[Seen[Object] | Exception] = queue.SimpleQueue()
         self._is_closed = False
 
-    def __enter__(self) -> "Feed":
+    def __enter__(self) -> Feed:
         return self
 
     def __exit__(self, *_: object) -> None:
         """Each watch ends at its next event. A command that is about to exit need not bother."""
         self._is_closed = True
 
-    def add(self, collection: str, known: Sequence[T], query: Query | None = None) -> "Feed":
+    def add[T: Object](self, collection: str, known: Sequence[T], query: Query | None = None) -> Feed:
         """Follow from where these were read. Others that match the query are reported too."""
         if query is None:
             query = {"fieldSelector": f"metadata.name={known[0].name}"} if len(known) == 1 else {}
@@ -64,7 +62,7 @@ class Feed:
                 raise item
             yield item
 
-    def _run(self, collection: str, known: Sequence[T], query: Query) -> None:
+    def _run[T: Object](self, collection: str, known: Sequence[T], query: Query) -> None:
         latest, kind = {one.uid: one for one in known}, type(known[0])
         version, worked_at = str(min(one.version for one in known)), time.monotonic()
         while not self._is_closed:
@@ -87,7 +85,7 @@ class Feed:
                 version = ""
                 time.sleep(0 if isinstance(error, ApiError) and error.code == 410 else seconds_to_wait(error, 1))
 
-    def _catch_up(self, collection: str, kind: type[T], query: Query, latest: dict[str, T]) -> str:
+    def _catch_up[T: Object](self, collection: str, kind: type[T], query: Query, latest: dict[str, T]) -> str:
         pages: list[Page[T]] = list(self._api.pages(collection, kind, query))
         present = {one.uid: one for page in pages for one in page.items or ()}
         for uid, one in (latest | present).items():

@@ -34,7 +34,7 @@ def until_interrupted() -> Iterator[None]:
     yield
 
 
-def supervise(service: "LocalService") -> None:
+def supervise(service: LocalService) -> None:
     """Restart what dies, until interrupted."""
     with suppress(KeyboardInterrupt):
         while True:

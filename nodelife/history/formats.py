@@ -54,7 +54,7 @@ def as_table(header: Sequence[str], pages: Iterable[Sequence[Sequence[str]]]) ->
     for page in filter(None, pages):
         rows = [[printable(cell) or "-" for cell in row] for row in (*heading, *page)]
         needed = (min(max(map(width, column)), _WIDEST_COLUMN) for column in zip(*rows, strict=True))
-        widths = list(map(max, widths, needed))
+        widths = list(map(max, widths, needed, strict=True))
         yield "".join(aligned(row, widths) + "\n" for row in rows)
         heading = []
 

@@ -40,7 +40,7 @@ def read_span(given: str, now: datetime, zone: tzinfo = UTC) -> Span:
         if not 1900 <= span.start.year <= 9000:  # a slip of the finger, and too near the ends of the calendar to add to
             raise ValueError(text)
         return Span(span.start.astimezone(UTC), span.end.astimezone(UTC))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise UsageError(f"cannot read {given!r} as a time; write it like {_EXAMPLES}") from None
 
 

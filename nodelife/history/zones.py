@@ -30,7 +30,7 @@ def read_zone(given: str) -> tzinfo:
         if re.fullmatch(rf"utc|(utc|gmt)?{OFFSET}", given.strip().lower()):
             return fixed_zone(given.strip().lower(), datetime.now(UTC))
         return ZoneInfo(given.strip())
-    except (ZoneInfoNotFoundError, ValueError, OSError):
+    except ZoneInfoNotFoundError, ValueError, OSError:
         raise UsageError(f"{given!r} is not a time zone; write it like Europe/Berlin, UTC or UTC+1") from None
 
 

@@ -183,7 +183,7 @@ class Process:
         complaints = [line for line in lines if _COMPLAINT.search(line)] or lines or ["it logged nothing"]
         return NodelifeError(f"{self.name} {what}: {complaints[-1][:300].rstrip('.')}. See {self.log}")
 
-    def _started(self) -> "subprocess.Popen[bytes]":
+    def _started(self) -> subprocess.Popen[bytes]:
         if self._child is None:
             raise RuntimeError(f"{self.name} has not been started")
         return self._child

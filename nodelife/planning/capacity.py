@@ -53,7 +53,7 @@ class Capacity:
             if node.name != pod.spec.node_name and _admits(node, pod):
                 used, placed, allocatable = self._used_on(node), self._placed[node.name], node.status.allocatable
                 free = (_amount(allocatable.get(name, "0")) - used[name] - placed[name] for name in needs)
-                if all(map(operator.le, needs.values(), free)):
+                if all(map(operator.le, needs.values(), free, strict=True)):
                     placed.update(needs)
                     return True
             self._nodes.rotate(-1)  # the next pod does not begin with the nodes that are full

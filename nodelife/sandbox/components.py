@@ -137,7 +137,7 @@ def _healthy(port: int, path: str, trust: ssl.SSLContext) -> bool:
     try:
         connection.request("GET", path)
         return connection.getresponse().status == 200
-    except (OSError, HTTPException):
+    except OSError, HTTPException:
         return False
     finally:
         connection.close()

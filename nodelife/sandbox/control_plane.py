@@ -65,7 +65,7 @@ class ControlPlane:
 
     def kubectl(
         self, *args: str, user: str = "admin", check: bool = True, input: str | None = None
-    ) -> "subprocess.CompletedProcess[str]":
+    ) -> subprocess.CompletedProcess[str]:
         env = {"KUBECONFIG": str(self.kubeconfig_for(user)), "KUBECACHEDIR": str(self.folder / "kubectl-cache")}
         done = subprocess.run(
             [programs("kubectl")["kubectl"], *args],

@@ -84,7 +84,7 @@ class Machines:
                     code = 400
                 else:
                     code = self._act_once(key, body)
-            except (ApiError, UnreachableError):
+            except ApiError, UnreachableError:
                 code = 503
             self.calls.append(Call(body, key, dict(headers), arrived, pods, code))
         return code

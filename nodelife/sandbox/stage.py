@@ -37,7 +37,7 @@ class Stage:
         own = {"KUBECONFIG": str(self.box.kubeconfig_for(SERVICE_USER))}
         return LocalService(self.logs, self.env | own | dict(env or {}), **counts)
 
-    def nodelife(self, *arguments: str, **options: Any) -> "subprocess.CompletedProcess[str]":
+    def nodelife(self, *arguments: str, **options: Any) -> subprocess.CompletedProcess[str]:
         options = {"env": self.env, "capture_output": True, "text": True, "stdin": subprocess.DEVNULL, **options}
         return subprocess.run([*COMMAND, *arguments], **options)
 

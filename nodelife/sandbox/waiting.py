@@ -2,14 +2,11 @@
 
 import time
 from collections.abc import Callable
-from typing import TypeVar
-
-T = TypeVar("T")
 
 POLL_SECONDS = 0.025
 
 
-def until(predicate: Callable[[], T | None], seconds: float = 20, what: str = "") -> T:
+def until[T](predicate: Callable[[], T | None], seconds: float = 20, what: str = "") -> T:
     """Return the first true value of `predicate`, or raise TimeoutError."""
     deadline = time.monotonic() + seconds
     while True:

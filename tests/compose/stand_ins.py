@@ -7,10 +7,11 @@ import sys
 import tomllib
 from pathlib import Path
 
-from nodelife.local.binaries import cache_dir, programs
+from nodelife.local.binaries import Package, cache_dir, program_of, programs
 
 ROOT = Path(__file__).parents[2]
-IMAGES = {"python": "python:3.11-slim", "postgres": "postgres:18", "redis": "redis:8"}
+PYTHON = Package("python", "3.15")
+IMAGES = {"python": f"python:{PYTHON.version}-slim", "postgres": "postgres:18", "redis": "redis:8"}
 
 
 def gather(context: Path) -> None:
@@ -18,13 +19,14 @@ def gather(context: Path) -> None:
     shutil.copytree(Path(__file__).parent / "stand-ins", context)
     shutil.copytree(_prefix("postgres"), context / "postgres", symlinks=True)
     shutil.copytree(_prefix("redis-server"), context / "redis", symlinks=True)
+    shutil.copytree(_python_prefix(), context / "python", symlinks=True)
     _debian()
     # Without their markers, which pip would judge by this Python and not by the image's.
     pins = re.findall(r"^\S+==\S+", (ROOT / "deploy/requirements.txt").read_text(), re.MULTILINE)
     backend = tomllib.loads((ROOT / "pyproject.toml").read_text())["build-system"]["requires"]
     download = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", context / "wheels"]
     for wanted in (["--no-deps", *pins], backend):
-        subprocess.run([*download, "--python-version=3.11", "--only-binary=:all:", *wanted], check=True)
+        subprocess.run([*download, f"--python-version={PYTHON.version}", "--only-binary=:all:", *wanted], check=True)
 
 
 def build(context: Path) -> None:
@@ -32,7 +34,7 @@ def build(context: Path) -> None:
     _docker("import", "--change", path, _debian(), "stand-in-base")
     for stage, tag in IMAGES.items():
         options = ["--target", stage, "--tag", tag, "--build-arg", f"POSTGRES_PREFIX={_prefix('postgres')}"]
-        _docker("build", *options, context)
+        _docker("build", *options, "--build-arg", f"PYTHON_PREFIX={_python_prefix()}", context)
 
 
 def _docker(*arguments: str | Path) -> None:
@@ -45,12 +47,16 @@ def _prefix(program: str) -> Path:
     return programs(program)[program].resolve().parents[1]
 
 
+def _python_prefix() -> Path:
+    return program_of(PYTHON, "python").parents[1]
+
+
 def _debian() -> Path:
-    """A small Debian with Python 3.11, made once."""
+    """A small Debian, made once."""
     tree = cache_dir() / "bookworm.tar"
     if not tree.exists():
         draft = tree.with_name("bookworm-draft.tar")
-        options = ["--quiet", "--variant=essential", "--include=python3-venv,ca-certificates,passwd"]
+        options = ["--quiet", "--variant=essential", "--include=ca-certificates,passwd"]
         subprocess.run(["mmdebstrap", *options, "bookworm", draft], check=True)
         draft.replace(tree)
     return tree

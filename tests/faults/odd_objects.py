@@ -27,7 +27,7 @@ def text(random):
 
 
 def nested(random):
-    """Around the limit of Python 3.11. With far more, the API server itself takes many seconds for each write."""
+    """Around the recursion limit. With far more, the API server itself takes many seconds for each write."""
     depth = random.choice([150, 900, 990, 1200])
     return '{"f:a":' * depth + "{}" + "}" * depth
 

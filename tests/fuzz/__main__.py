@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import atheris
 
-with atheris.instrument_imports(include=["lifecycle", "nodelife", "dateutil"]):
+with atheris.instrument_imports(include=["lifecycle", "nodelife"]):
     from tests.fuzz.parsers import PARSERS
 
 VALUE = re.compile(rb'"[^"]*"|[0-9.]+|true|false|null|\[[^][]*\]|\{[^{}]*\}')

@@ -48,7 +48,7 @@ def _may_go_by(pending: PendingWrite, body: Mapping[str, Any]) -> bool:
 def contains(found: Any, wanted: Any) -> bool:
     """As after a merge patch of `wanted`. The server may have added defaults, also inside lists."""
     if isinstance(wanted, list):
-        return isinstance(found, list) and len(found) == len(wanted) and all(map(contains, found, wanted))
+        return isinstance(found, list) and len(found) == len(wanted) and all(map(contains, found, wanted, strict=True))
     if not isinstance(wanted, Mapping):
         return bool(found == wanted)
     return all(contains(found.get(key) if isinstance(found, Mapping) else None, one) for key, one in wanted.items())

@@ -65,7 +65,7 @@ def actor_of(evaluation: NodeEvaluation, operation: Operation | None) -> Actor:
     marks = evaluation.marks
     if operation:
         return operation.actor
-    if evaluation.was_uncordoned:
+    if evaluation.was_uncordoned and not evaluation.holds:
         return rule("people-win", "cancelled by a manual uncordon")
     if evaluation.holds:
         return evaluation.holds[0].actor

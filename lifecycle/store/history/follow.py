@@ -29,7 +29,7 @@ class Position:
         return f"{self.snapshot} {self.restored}"
 
     @classmethod
-    def read(cls, text: str) -> "Position":
+    def read(cls, text: str) -> Position:
         snapshot, restored = text.split()
         return cls(snapshot, int(restored))
 

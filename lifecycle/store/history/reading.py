@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Any, TypeVar
+from typing import Any
 
 from lifecycle.model.errors import NodelifeError, UsageError
 from lifecycle.model.text import join_truncated
 from lifecycle.store.database import Store
-
-T = TypeVar("T")
 
 IN_CLUSTER = "(:cluster = '' OR cluster = :cluster)"
 
@@ -27,7 +25,7 @@ def columns(kind: type[Any]) -> str:
     return ", ".join(column.name for column in fields(kind))
 
 
-def fetch(store: Store, kind: Callable[..., T], sql: str, /, **values: object) -> list[T]:
+def fetch[T](store: Store, kind: Callable[..., T], sql: str, /, **values: object) -> list[T]:
     """The query's columns are the fields of `kind`, in order."""
     for value in values.values():
         # A NUL, or a byte from the command line that is not UTF-8, cannot even be sent to Postgres.

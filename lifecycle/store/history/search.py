@@ -57,13 +57,13 @@ class Where:
     key: str = ""  # the same in every match, and the first column of the index to read
     is_by_day: bool = False  # the matches lie together in their index only within each day
 
-    def also(self, sql: str, **values: object) -> "Where":
+    def also(self, sql: str, **values: object) -> Where:
         return replace(self, sql=f"{self.sql} AND ({sql})", values={**self.values, **values})
 
-    def during(self, sql: str, **values: object) -> "Where":
+    def during(self, sql: str, **values: object) -> Where:
         return replace(self.also(sql, **values), period=f"{self.period} AND ({sql})")
 
-    def after(self, row: Row) -> "Where":
+    def after(self, row: Row) -> Where:
         return self.during("(at, id) > (:after_at, :after_id)", after_at=row.at, after_id=row.id)
 
 

@@ -1,8 +1,10 @@
 # Each stage offers only what our Dockerfile and compose file use of the official image that it is named after.
 
 FROM stand-in-base AS python
+ARG PYTHON_PREFIX
+COPY python $PYTHON_PREFIX
 COPY wheels /wheels
-RUN ln -s /usr/bin/python3 /usr/local/bin/python
+RUN ln -s $PYTHON_PREFIX/bin/python /usr/local/bin/python
 ENV PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels PIP_DISABLE_PIP_VERSION_CHECK=1
 
 FROM stand-in-base AS redis

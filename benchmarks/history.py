@@ -22,7 +22,7 @@ from benchmarks.figures import print_table
 from benchmarks.history_data import END, GROUPS, NODES, RETIRED_USER, RETIRED_WORKLOAD, ROWS_AN_UPDATE, fill
 from lifecycle.store.connections import connect
 from lifecycle.store.database import Store
-from lifecycle.store.history import answers, operations, reading, reports, search
+from lifecycle.store.history import answers, operations, reading, reports, search, workloads
 from lifecycle.store.history.search import Filter
 from lifecycle.store.migrate import migrate
 from nodelife.cli.audit import TABLE_ROWS
@@ -106,6 +106,7 @@ LOOK_UPS: dict[str, Question] = {
     "audit --action --until": lambda h: h.audit(Filter(actions=("cordon",), until=h.moment())),
     "who-cordoned": lambda h: answers.custody(h.store, h.node()).cordon.actor,  # type: ignore[union-attr]
     "why-evicted": lambda h: answers.evictions(h.store, h.pod(), 10),
+    "a workload's page": lambda h: workloads.workload(h.store, "team-0/web", 100).disruptions,  # type: ignore[union-attr]
     "operation": lambda h: operations.story(h.store, search.operation_id(h.store, h.operation().hex[:12])).steps,
 }
 REPORTS: dict[str, Question] = {

@@ -7,8 +7,8 @@ from datetime import datetime
 from lifecycle.model.audit import Action
 from lifecycle.rules.audit.replacements import PodRow, Replacement
 from lifecycle.store.database import Tx, to_json
+from lifecycle.store.history.search import WORKLOAD
 
-WORKLOAD = "split_part(detail ->> 'workload', ' ', 2)"  # as transitions_by_workload has it
 POD_ACTIONS = f"('{Action.EVICT}', '{Action.DELETE_POD}', '{Action.DETACH}', '{Action.REATTACH}')"
 MOST_ROWS = 2000  # of one workload at a time
 

@@ -151,9 +151,8 @@ def _select(where: Where, *, newest_first: bool) -> str:
         f"(SELECT {_DAY} FROM transitions WHERE {where.period} ORDER BY {by} LIMIT 1)" for by in ("at", "at DESC")
     )
     day = f"{last} - passed" if newest_first else f"{first} + passed"
-    start, end = (
-        f"timezone('UTC', CAST({day} + {days} AS timestamp))" for days in (0, 1)
-    )  # for other filters' indexes
+    # The same as times, for other filters' indexes.
+    start, end = (f"timezone('UTC', CAST({day} + {days} AS timestamp))" for days in (0, 1))
     return f"""
         SELECT {COLUMNS} FROM generate_series(0, {last} - {first}) WITH ORDINALITY AS days (passed, place), LATERAL (
             SELECT {COLUMNS} FROM transitions

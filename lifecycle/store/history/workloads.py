@@ -15,7 +15,8 @@ from lifecycle.store import replacements
 from lifecycle.store.database import Store
 from lifecycle.store.due_pods import QUEUE
 from lifecycle.store.history.reading import IN_CLUSTER, fetch
-from lifecycle.store.replacements import POD_ACTIONS, WORKLOAD
+from lifecycle.store.history.search import NAMESPACE, OF_A_POD, WORKLOAD
+from lifecycle.store.replacements import POD_ACTIONS
 
 ROWS_A_DISRUPTION = 3  # at most: detached, evicted, deleted
 OLDER_ROWS = 50  # so that the oldest that is shown has its neighbours when it is paired
@@ -174,8 +175,7 @@ def similar(store: Store, name: str) -> list[str]:
     namespace, _, own = name.partition("/")
     of, newest = f"SELECT {WORKLOAD} FROM transitions WHERE {IN_CLUSTER}", f"ORDER BY at DESC LIMIT {RECENT_ROWS}"
     sql = f"""
-        ({of} AND (detail ->> 'pod') IS NOT NULL AND split_part(detail ->> 'pod', '/', 1) COLLATE "C" = :namespace
-         {newest})
+        ({of} AND {OF_A_POD} AND {NAMESPACE} = :namespace {newest})
         UNION ({of} AND action = '{Action.EVICT}' {newest})
         UNION SELECT split_part(workload, ' ', 2) FROM due_pods WHERE {IN_CLUSTER}
     """

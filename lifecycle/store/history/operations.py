@@ -1,6 +1,5 @@
 """Operations, with their steps, and the rollouts that they form."""
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -172,10 +171,7 @@ def rollouts(store: Store, group: str, since: datetime, until: datetime) -> list
 
 def rollout(store: Store, given: str) -> Rollout:
     """The rollout whose id is, or starts with, the given text."""
-    digits = given.strip().lower().replace("-", "")
-    if not re.fullmatch(r"[0-9a-f]{4,32}", digits):
-        raise UsageError(f"{given!r} is not a rollout's id; give at least its first 4 characters, as in 3f2a91c4")
-    low, high = UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f"))
+    low, high = search.ids_starting_with(given, "a rollout")
     if not (found := _rollouts(store, "rollout_id BETWEEN :low AND :high", low=low, high=high)):
         raise NotRecordedError(f"no rollout's id starts with {given}")
     if len(found) > 1:

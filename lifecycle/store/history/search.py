@@ -212,12 +212,17 @@ def rollout_id(store: Store, given: str) -> UUID:
     return _whole_id(store, given, "rollout", "a rollout")
 
 
-def _whole_id(store: Store, given: str, noun: str, one: str) -> UUID:
-    """The id that is, or starts with, the given text. For an unknown one, an id that matches nothing."""
+def ids_starting_with(given: str, one: str) -> tuple[UUID, UUID]:
+    """The lowest and the highest."""
     digits = given.strip().lower().replace("-", "")
     if not re.fullmatch(r"[0-9a-f]{4,32}", digits):
         raise UsageError(f"{given!r} is not {one} id; give at least its first 4 characters, as in 3f2a91c4")
-    low, high = UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f"))
+    return UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f"))
+
+
+def _whole_id(store: Store, given: str, noun: str, one: str) -> UUID:
+    """The id that is, or starts with, the given text. For an unknown one, an id that matches nothing."""
+    low, high = ids_starting_with(given, one)
     matches = f"SELECT {noun}_id FROM transitions WHERE {noun}_id BETWEEN :low AND :high ORDER BY 1"
     with store.statements() as tx:
         first, last = tx.run(f"SELECT ({matches} LIMIT 1), ({matches} DESC LIMIT 1)", low=low, high=high).one()

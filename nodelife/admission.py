@@ -22,11 +22,11 @@ _MARKS = (
     *(names.SKIPPED, names.WAITING, names.FAILING, names.FAILED, names.CONTROL_PLANE_PEERS, names.MACHINE_SHIELD),
     names.LAST_JOB,
 )
-# What a drainer may write in a hold. Any other key needs the verb `force`, and so does one that is added later.
+# What a drainer may write in a request. Any other key needs the verb `force`, and so does one that is added later.
 HARMLESS_KEYS = (
     *("user", "holder", "reason", "id", "timeout", "surge", "podSelector", "skipWaitForDeleteTimeout"),
     *("replacementTimeout", "volumeDetachTimeout", "loadBalancerDelay", "batch", "position", "size", "maxParallel"),
-    *("rules", "namespaceSelector", "behavior", "order", "matchExpressions", "key", "operator", "values"),
+    *("matchExpressions", "key", "operator", "values", "note"),
 )
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
@@ -67,14 +67,14 @@ def _variables() -> dict[str, str]:
             f"variables.written.filter(k, k in {_text(_SIGNED)} "
             f"|| k.startsWith('{names.DRAIN_PREFIX}') || k.startsWith('{names.CORDON_PREFIX}'))"
         ),
-        "drains": f"variables.written.filter(k, k.startsWith('{names.DRAIN_PREFIX}'))",
+        "drains": f"variables.written.filter(k, k.startsWith('{names.DRAIN_PREFIX}') || k == '{names.TERMINATE}')",
         "signature": (
             f"{_text(signatures.START + chr(34))} + "
             r"""request.userInfo.username.replace('\\', '\\\\').replace('"', '\\"') + '"'"""
         ),
         "narrowsRoll": (
             f"'{names.ROLL}' in variables.old && [variables.old['{names.ROLL}']].all(old, old.endsWith('}}') && "
-            """[old.substring(0, old.size() - 1) + ',"only":['].all(start, """
+            """!old.contains(',"only":[') && [old.substring(0, old.size() - 1) + ',"only":['].all(start, """
             f"variables.new['{names.ROLL}'].startsWith(start) && "
             f"variables.new['{names.ROLL}'].substring(start.size()).matches({_text(_IS_NARROWING)})))"
         ),
@@ -114,7 +114,7 @@ def _validations() -> list[Json]:
         refusal(
             f"variables.drains.size() == 0 || {_may(FORCE)} || "
             f"variables.drains.all(k, !{is_json} || !({is_long}) && variables.new[k].matches({_text(_IS_HARMLESS)}))",
-            f"may not drain with an option that bypasses a budget, destroys data or is unknown. {lacks(FORCE)}",
+            f"may not use an option that bypasses a budget, destroys data or is unknown. {lacks(FORCE)}",
         ),
         refusal(
             f"!variables.changesMarks || {_may(MANAGE)}",

@@ -11,12 +11,18 @@ from lifecycle.rules.audit.object_diff import Described
 
 
 def regrouped_by(
-    before: Described | None, after: Described | None, groups: Sequence[Group], nodes: Sequence[NodeView]
+    before: Described | None,
+    after: Described | None,
+    groups: Sequence[Group],
+    nodes: Sequence[NodeView],
+    *,
+    is_first_look: bool,
 ) -> list[Transition]:
     """`groups` are all of them, as they were before."""
     now = [group for group in groups if before is None or group.name != before.name]
     now += [read_group(Resource(after.metadata, after.spec))] if after else []
     why = "the group was deleted" if after is None else "the group's selector changed" if before else "the group is new"
+    why = "it was a member when recording began" if is_first_look else why
     actor = field_manager(after.metadata.managers_of("f:spec", "f:selector") if after else [], why)
 
     def names_of(node: NodeView, among: Sequence[Group]) -> list[str]:

@@ -17,12 +17,24 @@ _POLICY_IS_IN_FORCE = f"""
          kind = '{work.ADMISSION_POLICY}'
          OR kind = '{work.ADMISSION_BINDING}' AND body->'spec'->'validationActions' ? 'Deny'))
 """
+# The same value on another Node is another request. That of a group is for all of its nodes.
+_REQUEST = f"(r->'actor'->>'request') || CASE WHEN r->>'kind' = '{work.NODE}' THEN r->>'uid' ELSE '' END"
+
+
+def was_verified(actor: str, node_uid: str, cluster: str) -> str:
+    """SQL for whether the admission policy has checked the request of an actor in JSON. NULL if that has no row."""
+    return f"""(
+        SELECT signed.is_verified FROM transitions signed
+        WHERE signed.request IN ({actor}->>'request', ({actor}->>'request') || ({node_uid}))
+          AND signed.cluster = {cluster} ORDER BY signed.id + 0 DESC LIMIT 1 -- not by walking the primary key
+    )"""
+
+
 # What follows from a request is as verified as that was when it was written, if the watcher has got that far.
 _IS_VERIFIED = f"""
     CASE WHEN coalesce(r->'actor'->>'user', '') = '' THEN false
          WHEN r ? 'is_request' THEN {_POLICY_IS_IN_FORCE}
-         ELSE coalesce((SELECT is_verified FROM transitions WHERE request = r->'actor'->>'request'
-                        AND cluster = :cluster ORDER BY id DESC LIMIT 1), {_POLICY_IS_IN_FORCE}) END
+         ELSE coalesce({was_verified("r->'actor'", "r->>'uid'", ":cluster")}, {_POLICY_IS_IN_FORCE}) END
 """
 # A worker reads an object itself, so it may have answered a change that the watcher has yet to see. That change is
 # dated just before the first write that was based on it, though never before an earlier change.
@@ -51,7 +63,7 @@ def _insertion(source: str, at: str = "clock_timestamp()") -> str:
                coalesce(CAST(r->>'rollout_id' AS uuid),
                         (SELECT rollout_id FROM operations WHERE id = CAST(r->>'operation_id' AS uuid))),
                nullif(r->'actor'->>'user', ''), {_IS_VERIFIED},
-               CASE WHEN r ? 'is_request' THEN r->'actor'->>'request' END, CAST(r->>'version' AS bigint)
+               CASE WHEN r ? 'is_request' THEN {_REQUEST} END, CAST(r->>'version' AS bigint)
         FROM {source} ORDER BY place
         ON CONFLICT (dedupe) WHERE dedupe IS NOT NULL DO NOTHING
         """

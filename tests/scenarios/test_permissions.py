@@ -9,7 +9,8 @@ from lifecycle.kube.api import MERGE, Api, Json
 from lifecycle.kube.errors import ApiError
 from lifecycle.model import names
 from lifecycle.model.holds import DrainOptions, read_hold
-from lifecycle.model.policy import DrainPolicy, DrainRule, OnTimeout
+from lifecycle.model.policy import DrainPolicy, OnTimeout
+from lifecycle.model.termination import Termination
 from nodelife import admission, manifests
 from nodelife.sandbox.waiting import until
 
@@ -114,28 +115,29 @@ def test_no_spelling_gets_an_option_past_the_policy(world, drainer, operator):
         '{"onTimeout":"Wait","onTimeout":"Forc\\u0065"}',
         '{"rules":[{"podSelector":{"matchLabels":{"a":"}"}},"deleteEmptyDirData":true}]}',
         '{"gracePeriodSeconds":0}',
+        '{"rules":[]}',  # in place of the group's
         '{"deleteLocalVolumes":true}',
         '{"reason":"' + "x" * 16000 + '","force":true}',
     ]
     for value in dangerous:
         assert read_hold(HOLD, value).options, value
-        assert "may not drain" in drainer.refusal(node, {HOLD: value}), value
+        assert "may not use an option" in drainer.refusal(node, {HOLD: value}), value
         assert not operator.refusal(node, {HOLD: value}), value
     harmless = [
         "",
         'force: true, "force": true',
         '{ "Reason": "\\"force\\": true", "pod_selector": "a=b", "onTimeout": "abort" }',
-        '{"rules":[{"podSelector":{"matchLabels":{"force":"true","user":"x"}},"behavior":"Skip"}]}',
+        '{"podSelector":{"matchLabels":{"force":"true","user":"x"}}}',
         '{"reason":"' + "x" * 16000 + '"}',
     ]
     assert [drainer.refusal(node, {HOLD: value}) for value in harmless] == [""] * len(harmless)
 
 
 def test_every_option_is_either_harmless_or_known_to_need_permission():
-    fields = {*DrainOptions.__struct_encode_fields__, *DrainRule.__struct_encode_fields__}
+    fields = {*DrainOptions.__struct_encode_fields__, *Termination.__struct_encode_fields__}
     assert fields - set(admission.HARMLESS_KEYS) == {
         *("force", "deleteEmptyDirData", "deleteLocalVolumes", "disableEviction", "onTimeout"),
-        *("allowDowntime", "ignoreDoNotDisrupt", "gracePeriodSeconds"),
+        *("allowDowntime", "ignoreDoNotDisrupt", "gracePeriodSeconds", "rules"),
     }
 
 
@@ -239,7 +241,7 @@ def test_every_other_command_names_its_user(world, operator):
 
 
 def test_a_signature_from_a_time_without_the_policy_is_never_verified(world):
-    node = world.loaded_node()
+    node, other = world.loaded_node(), world.node()
     world.annotate(node, {names.PRE_DRAIN_HOOK + "wait": ""})
 
     def is_recorded():
@@ -254,5 +256,21 @@ def test_a_signature_from_a_time_without_the_policy_is_never_verified(world):
     finally:
         manifests.install(world.api)
     until(is_recorded, what="the policy to be back")
+    world.box.kubectl("annotate", "node", other, f'{HOLD}={{"user":"bob"}}', user="bob")
+    assert who(world.wait_rows(other, "hold")[0]) == ("bob", "bob", True)
     world.annotate(node, {names.PRE_DRAIN_HOOK + "wait": None})
     assert {who(row) for row in world.wait_rows(node, "evict", 2)} == {("bob", "bob", False)}
+
+
+def test_a_role_for_terminating_one_node_allows_no_more(world):
+    mine, other = world.nodes(2)
+    rules = [
+        {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "patch"]},
+        {"apiGroups": [names.GROUP], "resources": ["nodes"], "verbs": ["terminate"], "resourceNames": [mine]},
+    ]
+    world.api.create(f"{RBAC}/clusterroles", {"metadata": {"name": world.name}, "rules": rules}, Json)
+    person = Person(world, world.name)
+    assert not person.refusal(mine, {names.TERMINATE: '{"reason":"ScaleDown","note":"old"}'})
+    assert "may not terminate" in person.refusal(other, {names.TERMINATE: "ScaleDown"})
+    with_volumes = '{"reason":"ScaleDown","deleteLocalVolumes":true}'
+    assert "may not use an option" in person.refusal(mine, {names.TERMINATE: with_volumes})

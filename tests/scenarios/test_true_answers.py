@@ -114,3 +114,15 @@ def test_status_shows_a_failed_member_that_is_ready(world):
     assert f"{node}: Failed: KernelDeadlock" in world.run("status")
     world.box.set_condition(node, "KernelDeadlock", "False")
     until(lambda: names.FAILED not in world.get(node).annotations, what="the node to recover")
+
+
+def test_a_holder_is_not_named_for_what_others_want_of_the_node(world):
+    node = world.node()
+    world.run("drain", node, "--holder", "carol")
+    world.group(drainOnDelete=True)
+    world.run("preserve", node, "--kubeconfig", world.box.kubeconfig_for("bob"))
+    world.wait_for(node, names.PRESERVED)
+    world.settle()
+    actors = {row.detail.get("key") or row.detail.get("type"): row.actor for row in world.rows(node)}
+    subjects = (names.DRAINED, names.FINALIZER, names.UP_TO_DATE, names.PRESERVED_UNTIL, names.PRESERVED)
+    assert [actors[subject] for subject in subjects] == ["carol", "group", "group", "bob", "bob"]

@@ -78,7 +78,9 @@ class GroupStream(ObjectStream):
         rows = super().rows(batch, before, after)
         if (before and before.spec.get("selector")) == (after and after.spec.get("selector")):
             return rows
-        return rows + regrouped_by(before, after, objects.groups(batch.tx), view.labels_only(batch.tx))
+        return rows + regrouped_by(
+            before, after, objects.groups(batch.tx), view.labels_only(batch.tx), is_first_look=batch.is_first_look
+        )
 
 
 class FleetStream(ObjectStream):

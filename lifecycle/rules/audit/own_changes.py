@@ -7,13 +7,22 @@ from lifecycle.model.audit import Action, Actor, ActorKind, Transition, rule
 from lifecycle.model.marks import Owned, read_marks
 from lifecycle.model.neighbours import Activity
 from lifecycle.model.objects import Node
-from lifecycle.model.operation import Operation
+from lifecycle.model.operation import Kind, Operation
 from lifecycle.model.signatures import stamped_by
 from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.rules.audit import node_diff
 from lifecycle.rules.health import checks
 from lifecycle.rules.neighbours.table import is_handed_over
 from lifecycle.rules.node.evaluate import NodeEvaluation
+
+# What a node has as a member, with the operations that change it too.
+_OF_THE_GROUP: dict[str, tuple[Kind, ...]] = {
+    names.FINALIZER: (Kind.TERMINATE, Kind.UPDATE),
+    names.CONTROL_PLANE_PEERS: (),
+    names.UP_TO_DATE: (Kind.UPDATE,),
+    names.UPDATE_TAINT: (Kind.UPDATE,),
+    names.MAINTENANCE_PLANNED: (Kind.UPDATE,),
+}
 
 
 def record_rows(snapshot: NodeSnapshot, evaluation: NodeEvaluation) -> list[Transition]:
@@ -53,12 +62,28 @@ def write_rows(evaluation: NodeEvaluation, operation: Operation | None, desired:
     node, marks, group = evaluation.node, evaluation.marks, evaluation.group
     actor = actor_of(evaluation, operation)
     rows = node_diff.describe(node_diff.audited_fields_of(node), desired, actor)
+    if actor.kind is ActorKind.HOLDER:
+        rows = [_unless_for_another(row, evaluation, operation) for row in rows]
     if marks.cordoned and not read_marks(desired).cordoned and desired.spec.unschedulable:
         why = "someone else has cordoned it since" if Owned.CORDON in marks.owned else "the cordon is someone else's"
         kept = replace(actor, reason=why)
         rows.append(Transition(work.NODE, node.name, node.uid, Action.KEEP_CORDON, kept, "cordoned", "cordoned"))
     operation_id = operation.id if operation else marks.operation.id if marks.operation else None
     return [replace(row, operation_id=operation_id, node_group=group.name if group else None) for row in rows]
+
+
+def _unless_for_another(row: Transition, evaluation: NodeEvaluation, operation: Operation | None) -> Transition:
+    """One write serves all who want something of a node, and a person answers only for what they have asked."""
+    subject = row.detail.get("key") or row.detail.get("type") or row.detail.get("taint", "").partition(":")[0]
+    kind = operation.kind if operation else None
+    if subject in (names.PRESERVE, names.PRESERVED_UNTIL, names.PRESERVED):
+        asked = evaluation.record.preserved_by
+        actor = asked if asked and asked.user else rule("preservation")
+    elif subject in _OF_THE_GROUP and kind not in _OF_THE_GROUP[subject]:
+        actor = rule("group")
+    else:
+        return row
+    return replace(row, actor=replace(actor, reason=row.actor.reason) if row.action is Action.CONDITION else actor)
 
 
 def actor_of(evaluation: NodeEvaluation, operation: Operation | None) -> Actor:

@@ -264,7 +264,9 @@ class _Assessment:
             return Blocker("WaitCompleted", decision.why)
         if decision.order > wave:
             return Blocker("LaterWave", "next, once the pods before them have gone")
-        return self.pacing.handle(decision, replace(asker, actor=decision.allowed_by or asker.actor))
+        if decision.allowed_by and not (asker.options.disable_eviction or asker.forced_since):  # which weighs more
+            asker = replace(asker, actor=decision.allowed_by)
+        return self.pacing.handle(decision, asker)
 
     def _leaving(self, pod: Pod) -> Blocker:
         held = f", and held by {_finalizers(pod)}" if pod.metadata.finalizers else ""

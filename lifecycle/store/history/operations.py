@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from uuid import UUID
 
 from lifecycle.model.errors import UsageError
+from lifecycle.store.audit_log import was_verified
 from lifecycle.store.database import Store
 from lifecycle.store.history import search
 from lifecycle.store.history.reading import IN_CLUSTER, NotRecordedError, columns, fetch
@@ -122,16 +123,10 @@ class Outcome:
 
 def _summaries(store: Store, chosen: str, **values: object) -> list[Summary]:
     """In order of start. `chosen` is a condition on `operations`, and may end in an order and a limit."""
-    sql = _SUMMARIES.format(in_cluster=IN_CLUSTER, chosen=chosen, verified=is_verified("asker", "o.cluster"))
+    sql = _SUMMARIES.format(
+        in_cluster=IN_CLUSTER, chosen=chosen, verified=was_verified("asker", "o.node_uid", "o.cluster")
+    )
     return fetch(store, Summary, sql, **values)
-
-
-def is_verified(actor: str, cluster: str) -> str:
-    """SQL for whether the admission policy has checked the request of an actor that is stored as JSON."""
-    return f"""coalesce((
-        SELECT signed.is_verified FROM transitions signed
-        WHERE signed.request = {actor} ->> 'request' AND signed.cluster = {cluster} ORDER BY signed.id DESC LIMIT 1
-    ), false)"""
 
 
 def story(store: Store, operation_id: UUID) -> Story:

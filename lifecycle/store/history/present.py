@@ -12,9 +12,9 @@ from lifecycle.model.groups import Fleet, Group, Resource, read_fleet
 from lifecycle.model.neighbours import Activity
 from lifecycle.model.operation import NodeRecord
 from lifecycle.providers.table import read_group
+from lifecycle.store.audit_log import was_verified
 from lifecycle.store.database import Store
 from lifecycle.store.formats import opened
-from lifecycle.store.history.operations import is_verified
 from lifecycle.store.history.reading import IN_CLUSTER, fetch
 
 
@@ -120,7 +120,7 @@ def nodes(store: Store, name: str | None = None, *, group: str | None = None) ->
 
 def _asker(field: str) -> str:
     actor = f"m.state -> '{field}'"
-    verified = f"jsonb_build_object('is_verified', {is_verified(actor, 'n.cluster')})"
+    verified = f"jsonb_build_object('is_verified', coalesce({was_verified(actor, 'n.uid', 'n.cluster')}, false))"
     return f"CASE WHEN jsonb_typeof({actor}) = 'object' THEN ({actor}) || {verified} END"
 
 

@@ -65,7 +65,7 @@ def test_a_sound_service_passes_and_the_cluster_is_only_read(own_box, doctor):
     since = own_box.requests_offset()
     assert doctor() == {}
     ours = [request for request in own_box.requests(since) if request.user == SERVICE_ACCOUNT]
-    assert {request.resource for request in ours if request.verb not in ("get", "list")} == {
+    assert {request.resource for request in ours if request.is_write} == {
         "selfsubjectaccessreviews",
         "selfsubjectreviews",
     }

@@ -2,7 +2,6 @@
 
 import threading
 from contextlib import suppress
-from types import SimpleNamespace
 
 import pytest
 from kubernetes.client import Configuration
@@ -19,6 +18,7 @@ from tests.faults.dripping import Dripping
 from tests.providers.asking import ask, provider
 from tests.sandbox.admission import SilentWebhook
 from workers import notifier
+from workers.news import Level
 from workers.shares import Shares
 
 
@@ -49,10 +49,9 @@ def test_a_dripping_api_server_is_cut_off_and_no_call_begins_after_the_deadline(
 
 def test_a_dripping_notification_is_cut_off(dripping, monkeypatch):
     monkeypatch.setattr(notifier, "LIMIT_SECONDS", 6)
-    monkeypatch.setattr(notifier, "_line", str)
-    (destination,) = notifier.notifiers(f"json://{dripping.host}/", "")
+    destination = notifier.Notifier(None, f"json://{dripping.host}/", "", is_pager=False)
     with pytest.raises(NodelifeError, match="did not answer within 6 s"):
-        list(destination.deliver([SimpleNamespace(action="lost", name="n1")]))
+        destination._send("nodelife: n1 is lost", ["n1 is lost"], Level.FAILURE)
     until(lambda: dripping.given_up == dripping.calls, what="the socket to close")
 
 

@@ -112,7 +112,7 @@ def test_a_mistyped_name_gets_the_nearest(ask, site, evicted):
         assert (hint["filter"], hint["nearest"][0]) == (name, meant)
         page = html.unescape(fetch(f"{site}/audit?{name}={typed}").data.decode())
         assert hint["message"] in page
-        assert f'href="?{urlencode({name: meant})}"' in page
+        assert f'href="/audit?{urlencode({name: meant})}"' in page
 
 
 def test_only_a_name_that_is_not_on_record_gets_a_hint(ask, site, evicted):
@@ -146,7 +146,7 @@ def test_the_period_that_was_searched_is_shown(ask, site, evicted):
 def test_a_permalink_names_its_times_and_its_cluster(site, history, evicted):
     Recorder(Store(history.engine, "22222222-bbbb"))
     page = fetch(f"{site}/audit?since=today&until=today&pod=web&tz=Asia/Tokyo").data.decode()
-    link = html.unescape(re.search(r'href="\?([^"]+)"[^>]*>Permalink', page)[1])
+    link = html.unescape(re.search(r'href="/audit\?([^"]+)"[^>]*>Permalink', page)[1])
     asked = {name: value for name, (value,) in parse_qs(link).items()}
     assert (asked["cluster"], asked["pod"]) == (CLUSTER, "web*")
     assert (asked["since"][10:], asked["until"][10:]) == ("T15:00:00Z", "T14:59:59.999999Z")

@@ -35,8 +35,12 @@ def scene(own_stage):
     box.add_namespace("shop")
     box.add_statefulset("shop", "db", 1, stop=0.3)
     box.add_budget("shop", "db", max_unavailable=1)
+    box.add_namespace("mail")
+    box.add_statefulset("mail", "queue", 2, start=0.3)
+    box.add_budget("mail", "queue", max_unavailable=1)
     with listening() as hook, stage.service({"NODELIFE_NOTIFY_URLS": hook.url}) as service:
         box.wait_ready("shop")
+        box.wait_ready("mail")
         box.add_nodes(["n2", "n3"], labels={"pool": "workers"})
         box.add_pod("shop", "unmanaged", "n2")
         stage.add_group("workers")
@@ -228,7 +232,8 @@ def test_an_abort_and_a_roll_that_skips_are_notified_with_who_asked(scene):
         stage.nodelife("abort", "manual")
         assert "Aborted by alice" in notified(scene, "manual was aborted")
         box.kubectl("annotate", "node", "m1", f"{hook}-")
-        stage.nodelife("roll", "manual", "--no-wait")
+        stage.nodelife("resume", "manual", check=True)
+        stage.nodelife("roll", "manual", "--no-wait", check=True)
         assert "1 node skipped: m2. Started by alice" in notified(scene, "manual has finished with nodes skipped")
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from lifecycle.model import names
+from nodelife import manifests
 from nodelife.sandbox.stage import Stage
 from nodelife.sandbox.waiting import until
 from tests.scenarios.rolling import STALE
@@ -90,6 +91,8 @@ class Case(World):
 def test_an_upgrade_in_the_middle_of_every_phase(own_stage, released):
     stage = Stage(own_stage.box, own_stage.servers, "released", schema="0002")
     admin = stage.env | {"KUBECONFIG": str(stage.box.kubeconfig)}
+    stage.box.kubectl("delete", "--ignore-not-found", "validatingadmissionpolicybinding", names.ADMISSION_POLICY)
+    until(lambda: not manifests.refuses_forgeries(stage.box.api), what="the policy, which the release lacks, to go")
     stage.nodelife("install", env=admin | released, check=True)
     with ExitStack() as stack:
         stack.callback(stage.engine.dispose)

@@ -28,6 +28,7 @@ def test_a_failed_node_is_preserved_drained_and_put_back_each_time(world):
     node, machines = world.loaded_node(), world.machines()
     world.group(machines, health=REPAIR)
     world.run("preserve", node, "--when-failed")
+    asked = {names.PRESERVE: "when-failed", names.PRESERVED_BY: world.get(node).annotations[names.PRESERVED_BY]}
     for _ in range(2):
         fail(world, node)
         assert "Preserved until" in world.wait_for(node, names.PRESERVED)["message"]
@@ -35,7 +36,7 @@ def test_a_failed_node_is_preserved_drained_and_put_back_each_time(world):
         assert (world.pods(node), world.get(node).annotations[names.AUTOSCALER_SHIELD]) == ([], "true")
         recover(world, node)
         world.wait_cordoned(node, False)
-        assert world.get(node).annotations == {names.PRESERVE: "when-failed"}
+        assert world.get(node).annotations == asked
         assert world.condition(node, names.PRESERVED)["status"] == "False"
     assert machines.calls == []
 

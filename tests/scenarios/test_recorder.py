@@ -53,6 +53,6 @@ def test_changes_to_a_group_are_recorded_without_its_secrets(world):
 
     changes = {row.detail["field"]: (row.from_state, row.to_state) for row in world.rows(world.name, "spec")}
     assert changes == {"rollout.maxUnavailable": ("1", "3"), "provider.webhook.url": (None, "(set)")}
-    assert [row.actor for row in world.rows(world.name, "annotation")] == ["nodelife-cli"]
+    assert [row.actor for row in world.rows(world.name, "annotation")] == ["alice"]
     assert len(world.rows(world.name, "create")) == 1
     assert "hush" not in str(world.rows(world.name))

@@ -39,6 +39,8 @@ def engine(stage):
     engine = connect(stage.servers.create_database("models") + "?options=-c%20search_path%3Dpublic,pg_catalog")
     with engine.begin() as connection:
         connection.execute(text(CLOCK))
+        connection.execute(text(f"ALTER DATABASE {engine.url.database} SET sim.now = '{START.isoformat()}'"))
+    engine.dispose()  # a migration may read the clock, and only a new connection has it
     migrate(engine)
     yield engine
     engine.dispose()

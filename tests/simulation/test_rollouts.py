@@ -161,7 +161,9 @@ def test_control_plane_nodes_go_first_and_one_by_one(world):
     control_plane = world.nodes("cp1 cp2 cp3", annotations=STALE, is_control_plane=True)
     world.group(rollout=AUTOMATIC | {"maxUnavailable": 5})
     world.run()
-    assert world.orders() == [f"update {name}" for name in (*control_plane, "a", "b")]
+    assert [one.node_name for one in world.operations()] == [*control_plane, "a", "b"]
+    assert world.orders()[:3] == [f"update {name}" for name in control_plane]
+    assert sorted(world.orders()[3:]) == ["update a", "update b"]  # they start together, on any worker
     assert (most_out(world, control_plane), most_out(world, "ab")) == (1, 2)
 
 
@@ -170,7 +172,9 @@ def test_one_zone_at_a_time(world):
         world.node(name, zone=zone, annotations=STALE)
     world.group(rollout=AUTOMATIC | {"maxUnavailable": 4, "oneZoneAtATime": True})
     world.run()
-    assert [order[-1] for order in world.orders()] == list("uwyvxz")
+    assert [one.node_name for one in world.operations()] == list("uwyvxz")
+    called = [order[-1] for order in world.orders()]  # those that start together may reach the provider in any order
+    assert [sorted(batch) for batch in (called[:1], called[1:3], called[3:])] == [["u"], ["w", "y"], ["v", "x", "z"]]
     assert most_out(world, "uvwxyz") == 3
 
 

@@ -27,8 +27,11 @@ def test_the_overview_leads_to_the_cause_of_a_stuck_drain(page, link, photograph
 
     page.locator("#troubles").get_by_role("link", name="db-2").click()
     expect(page.locator(".blocker")).to_contain_text("shop/postgres-0")
-    expect(page.locator("#custody")).to_contain_text(re.compile(r"alice \(user .+\): Replace the failing disk"))
+    expect(page.locator("#custody")).to_contain_text("by alice: Replace the failing disk")
     photograph("node")
+
+    page.locator('main a[href^="/operations/"]').first.click()
+    expect(page.locator("tr", has_text="StatefulSet shop/postgres")).to_contain_text("budget shop/postgres")
 
 
 def test_a_rollout_has_a_bar_for_each_node_coloured_by_step(page, link, own_stage, photograph):
@@ -45,7 +48,7 @@ def test_a_rollout_has_a_bar_for_each_node_coloured_by_step(page, link, own_stag
 
     bars.last.click()
     expect(page.locator("h1")).to_contain_text("Update of web-")
-    expect(page.locator("tr", has_text="Deployment shop/cart")).to_contain_text("budget shop/cart")
+    expect(page.locator("tr", has_text="Deployment shop/cart")).to_contain_text(re.compile(r"\ds"))
     page.locator("rect.step-Returning").hover()  # fails if anything covers the bar
     photograph("operation")
 

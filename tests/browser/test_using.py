@@ -1,6 +1,7 @@
 """Signing in, searching, sharing and staying live, on a recorded fleet of five nodes."""
 
 import csv
+import io
 
 import pytest
 from playwright.sync_api import expect
@@ -64,7 +65,7 @@ def test_markup_escapes_and_formulas_are_shown_as_text(page, site, record):
 
     with page.expect_download() as download:
         page.get_by_role("link", name="CSV").click()
-    rows = csv.DictReader(download.value.path().read_text().splitlines())
+    rows = csv.DictReader(io.StringIO(download.value.path().read_text()))
     assert next(row["reason"] for row in rows if row["action"] == "evict") == f"'{AS_TEXT}\nnext line"
 
 

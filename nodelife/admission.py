@@ -26,7 +26,7 @@ _MARKS = (
 HARMLESS_KEYS = (
     *("user", "holder", "reason", "id", "timeout", "surge", "podSelector", "skipWaitForDeleteTimeout"),
     *("replacementTimeout", "volumeDetachTimeout", "loadBalancerDelay", "batch", "position", "size", "maxParallel"),
-    *("matchExpressions", "key", "operator", "values", "note"),
+    *("matchExpressions", "key", "operator", "values", "note", "at", "until"),
 )
 
 _STRING = r'"(?:[^"\\]|\\.)*"'

@@ -13,10 +13,11 @@ from lifecycle.model import names
 from lifecycle.model.audit import Actor
 from lifecycle.model.decoding import bound_times, decode_annotation
 from lifecycle.model.objects import HasConditions, Object, Part
-from lifecycle.model.policy import FleetSpec, GroupSpec, Instant, Start, doc
+from lifecycle.model.policy import FleetSpec, GroupSpec, Start
 from lifecycle.model.provider import Provider
 from lifecycle.model.selector import Selector
 from lifecycle.model.signatures import asker, signed, split_signature
+from lifecycle.model.spec import Instant, doc
 from lifecycle.model.text import digest, duration, parse_rfc3339, slug
 
 

@@ -1,7 +1,7 @@
 """Holds: the drain and cordon requests in a Node's annotations."""
 
 from collections.abc import Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Annotated, Any
 
 import msgspec
@@ -10,10 +10,12 @@ from msgspec.structs import replace
 
 from lifecycle.model import limits, names
 from lifecycle.model.audit import Actor
-from lifecycle.model.policy import Behavior, DrainPolicy, OnTimeout, Spec
+from lifecycle.model.decoding import bound_times
+from lifecycle.model.policy import Behavior, DrainPolicy, OnTimeout
 from lifecycle.model.selector import Selector, parse_selector
 from lifecycle.model.signatures import asker, split_signature
-from lifecycle.model.text import LONGEST_SECONDS, choice, digest, duration, normalize
+from lifecycle.model.spec import Instant, Spec
+from lifecycle.model.text import LONGEST_SECONDS, choice, digest, duration, format_rfc3339, normalize
 
 HOLD_PREFIXES = (names.DRAIN_PREFIX, names.CORDON_PREFIX)
 _DURATIONS = ("timeout", "volumeDetachTimeout", "replacementTimeout", "loadBalancerDelay")
@@ -41,6 +43,13 @@ class DrainOptions(DrainPolicy, frozen=True):
     disable_eviction: bool = False
     skip_wait_for_delete_timeout: Seconds = 0
     batch: Batch | None = None
+    at: Instant | None = None
+    until: Instant | None = None
+
+    def __post_init__(self) -> None:
+        bound_times(self, "at", "until")
+        if self.at and self.until and self.until <= self.at:
+            raise ValueError("until must be later than at")
 
 
 class Hold(Struct, frozen=True):
@@ -51,6 +60,18 @@ class Hold(Struct, frozen=True):
     options: DrainOptions | None  # None if it evicts nothing
     problem: str = ""
     user: str = ""  # who has signed it
+    at: datetime | None = None
+    until: datetime | None = None
+
+    def has_begun(self, now: datetime) -> bool:
+        return self.at is None or self.at <= now
+
+    def has_ended(self, now: datetime) -> bool:
+        return self.until is not None and self.until <= now
+
+    @property
+    def period(self) -> str:
+        return period_of(self.at, self.until)
 
     @property
     def actor(self) -> Actor:
@@ -59,6 +80,10 @@ class Hold(Struct, frozen=True):
     @property
     def asks_for_drain(self) -> bool:
         return self.key.startswith(names.DRAIN_PREFIX)
+
+
+def period_of(at: datetime | None, until: datetime | None) -> str:
+    return " ".join(f"{word} {format_rfc3339(time)}" for word, time in (("from", at), ("until", until)) if time)
 
 
 def options_from(policy: DrainPolicy, overrides: Mapping[str, Any] | None = None) -> DrainOptions:
@@ -83,8 +108,10 @@ def read_hold(key: str, value: str, policy: DrainPolicy | None = None, *, crowde
     except (ValueError, msgspec.ValidationError, RecursionError) as error:
         problem = f"Cannot read {key}: {str(error).replace('`', '')[:300]}. Correct the annotation or remove it"
         return Hold(key, holder, value[:200], digest(value), None, problem, user)
-    evicts = key.startswith(names.DRAIN_PREFIX)
-    return Hold(key, options.holder or holder, options.reason, digest(value), options if evicts else None, user=user)
+    evicting = options if key.startswith(names.DRAIN_PREFIX) else None
+    return Hold(
+        key, options.holder or holder, options.reason, digest(value), evicting, "", user, options.at, options.until
+    )
 
 
 def _options(policy: DrainPolicy, fields: Mapping[str, Any]) -> DrainOptions:

@@ -15,7 +15,7 @@ from lifecycle.model.format_1 import upgraded_marks
 from lifecycle.model.formats import VERSION, UnreadableError
 from lifecycle.model.objects import Node, Object, Part
 from lifecycle.model.operation import Before, Kind, Plan, RequestedAction
-from lifecycle.model.policy import Instant
+from lifecycle.model.spec import Instant
 from lifecycle.model.text import UUID_PATTERN
 
 Uuid = Annotated[str, Meta(pattern=UUID_PATTERN)]

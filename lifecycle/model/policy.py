@@ -1,33 +1,21 @@
 """What users write: the specs of NodeGroup and Fleet. The CRD schemas are generated from these classes."""
 
 from collections.abc import Mapping
-from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, field
 
 from lifecycle.model import limits
 from lifecycle.model.decoding import bound_times
 from lifecycle.model.selector import Selector
-from lifecycle.model.text import DURATION_PATTERN, duration
+from lifecycle.model.spec import Duration, Instant, Name, Spec, doc
+from lifecycle.model.text import duration
 
-
-def doc(description: str, **constraints: Any) -> Meta:
-    return Meta(description=description, **constraints)
-
-
-Duration = Annotated[str, Meta(pattern=DURATION_PATTERN, max_length=40)]
 Amount = Annotated[int, Meta(ge=0)] | Annotated[str, Meta(pattern=r"^(100|[0-9]{1,2})%$")]
-Instant = Annotated[datetime, Meta(tz=True)]
 ClockTime = Annotated[str, Meta(pattern=r"^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$")]
 Day = Annotated[str, Meta(pattern=r"(?i)^(mon|tue|tues|wed|wednes|thu|thurs|fri|sat|satur|sun)(day)?$")]
-HookName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$")]
-HookNames = Annotated[tuple[HookName, ...], Meta(max_length=limits.HOOKS)]
-
-
-class Spec(Struct, frozen=True, rename="camel", omit_defaults=True, forbid_unknown_fields=True):
-    pass
+HookNames = Annotated[tuple[Name, ...], Meta(max_length=limits.HOOKS)]
 
 
 class Behavior(StrEnum):
@@ -160,12 +148,6 @@ class HealthPolicy(Spec, frozen=True):
 class Preservation(Spec, frozen=True):
     timeout: Annotated[Duration, doc("How long a node stays preserved.")] = "96h"
     auto_preserve_max: Annotated[int, doc("How many Failed members to preserve unasked.", ge=0)] = 0
-
-
-class SecretRef(Spec, frozen=True):
-    name: Annotated[str, doc("The Secret's name.")]
-    key: Annotated[str, doc("The entry in it.")]
-    namespace: Annotated[str, doc("Its namespace.")] = "nodelife"
 
 
 class GroupSpec(Spec, frozen=True):

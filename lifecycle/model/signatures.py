@@ -12,7 +12,7 @@ import msgspec
 from lifecycle.model import limits
 from lifecycle.model.audit import Actor, ActorKind
 from lifecycle.model.decoding import decode_annotation
-from lifecycle.model.policy import Spec
+from lifecycle.model.spec import Spec
 from lifecycle.model.text import digest
 
 START = '{"user":'

@@ -7,8 +7,8 @@ from lifecycle.model import limits, names
 from lifecycle.model.audit import Actor, rule
 from lifecycle.model.decoding import decode_annotation
 from lifecycle.model.objects import Node
-from lifecycle.model.policy import Spec
 from lifecycle.model.signatures import asker, signed, split_signature
+from lifecycle.model.spec import Spec
 from lifecycle.model.text import normalize
 
 

@@ -11,8 +11,9 @@ from typing import Annotated, Any, NamedTuple
 
 from lifecycle.kube import deadlines
 from lifecycle.model.errors import NodelifeError
-from lifecycle.model.policy import Spec, Updates, doc
+from lifecycle.model.policy import Updates
 from lifecycle.model.provider import Answer, Capabilities, Intent, Outcome, ProviderAction, ProviderRequest, Target
+from lifecycle.model.spec import Spec, doc
 from lifecycle.providers.driver import Driver
 from lifecycle.providers.guard import RefusedError, only_reading
 

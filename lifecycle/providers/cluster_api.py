@@ -10,8 +10,9 @@ from lifecycle.kube import paths
 from lifecycle.model import names
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.objects import Object, Part
-from lifecycle.model.policy import SecretRef, Spec, Updates, doc
+from lifecycle.model.policy import Updates
 from lifecycle.model.provider import Answer, Capabilities, Intent, MachineState, ProviderRequest, SecondDrain, Target
+from lifecycle.model.spec import SecretRef, Spec, doc
 from lifecycle.model.text import join_truncated
 from lifecycle.providers.credentials import cluster_of
 from lifecycle.providers.driver import Driver

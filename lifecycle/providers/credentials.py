@@ -12,7 +12,7 @@ from lifecycle.kube import paths
 from lifecycle.kube.api import Api
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.objects import Part
-from lifecycle.model.policy import SecretRef
+from lifecycle.model.spec import SecretRef
 
 # These would run a program, or send one of this machine's files to a server of the Secret's choosing.
 _NOT_INLINE = ("exec", "auth-provider", "tokenFile", "client-certificate", "client-key", "certificate-authority")

@@ -3,8 +3,8 @@
 from typing import Any, ClassVar
 
 from lifecycle.kube.api import Api
-from lifecycle.model.policy import Spec
 from lifecycle.model.provider import Answer, Capabilities, Intent, MachineState, ProviderRequest, Target
+from lifecycle.model.spec import Spec
 
 Rule = tuple[str, str, str]  # of RBAC: an API group, resources and verbs
 

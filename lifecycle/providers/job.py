@@ -11,8 +11,9 @@ from lifecycle.kube.api import Json
 from lifecycle.kube.errors import ApiError
 from lifecycle.model import names
 from lifecycle.model.objects import Node, Object
-from lifecycle.model.policy import Spec, Updates, doc
+from lifecycle.model.policy import Updates
 from lifecycle.model.provider import Answer, Capabilities, Intent, Outcome, ProviderAction, ProviderRequest, Run, Target
+from lifecycle.model.spec import Spec, doc
 from lifecycle.model.text import digest
 from lifecycle.model.workloads import Pod
 from lifecycle.providers.driver import Driver

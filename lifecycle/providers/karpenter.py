@@ -6,7 +6,7 @@ from lifecycle.kube import paths
 from lifecycle.kube.errors import ApiError
 from lifecycle.model import names
 from lifecycle.model.objects import HasConditions, Node, Object, Part
-from lifecycle.model.policy import Spec, Updates
+from lifecycle.model.policy import Updates
 from lifecycle.model.provider import (
     Answer,
     Capabilities,
@@ -17,6 +17,7 @@ from lifecycle.model.provider import (
     SecondDrain,
     Target,
 )
+from lifecycle.model.spec import Spec
 from lifecycle.providers.driver import Driver
 from lifecycle.providers.guard import RefusedError
 from lifecycle.providers.machines import refuse_surge

@@ -7,8 +7,8 @@ import msgspec
 from lifecycle.kube.api import Api
 from lifecycle.model.groups import Group, Resource, parse_group
 from lifecycle.model.objects import Metadata
-from lifecycle.model.policy import Spec, doc
 from lifecycle.model.provider import Provider
+from lifecycle.model.spec import Spec, doc
 from lifecycle.providers import aws, cluster_api, gardener, job, karpenter, webhook
 from lifecycle.providers.driver import Driver
 from lifecycle.providers.guard import Guarded, RefusedError

@@ -13,7 +13,7 @@ from lifecycle.kube import node_workloads, paths
 from lifecycle.kube.api import Api
 from lifecycle.model import names
 from lifecycle.model.errors import NodelifeError
-from lifecycle.model.holds import Batch
+from lifecycle.model.holds import Batch, read_hold
 from lifecycle.model.marks import DrainState, Progress, marks_to_show, read_progress
 from lifecycle.model.objects import Node
 from lifecycle.model.policy import OnTimeout
@@ -32,6 +32,7 @@ from nodelife.cli.drain_flags import (
     policy_fields,
 )
 from nodelife.cli.following import GIVE_UP_SECONDS, NO_SERVICE, Failures, Feed, Patience
+from nodelife.cli.hold_times import At, For, time_fields
 from nodelife.cli.holds import REQUEST_STANDS, place, request_value
 from nodelife.cli.shields import warn_if_unshielded
 from nodelife.cli.targets import (
@@ -57,6 +58,8 @@ def drain(
     selector: NodeSelector = "",
     reason: Reason = "",
     holder: Holder = "",
+    at: At = None,
+    length: For = None,
     no_wait: NoWait = False,
     force: Force = None,
     delete_emptydir_data: DeleteData = None,
@@ -94,7 +97,8 @@ def drain(
     fields |= {"gracePeriodSeconds": grace_period} if grace_period >= 0 else {}
     fields |= {"skipWaitForDeleteTimeout": skip_wait_for_delete_timeout} if skip_wait_for_delete_timeout > 0 else {}
     api = cluster(kubeconfig, context)
-    found = find_nodes(api, nodes, selector)
+    found, times = find_nodes(api, nodes, selector), time_fields(api, at, length)
+    no_wait = no_wait or "at" in times
     if not ignore_daemonsets:
         _refuse_daemon_sets(api, found)
     if dry_run:
@@ -107,7 +111,8 @@ def drain(
     key, request_id = names.DRAIN_PREFIX + slug(holder), secrets.token_hex(4)
     batches = [{"batch": Batch(request_id, position, len(found), max_parallel)} for position in range(len(found))]
     values = [
-        request_value(api, holder, reason, fields | {"id": request_id} | (one if found[1:] else {})) for one in batches
+        request_value(api, holder, reason, fields | times | {"id": request_id} | (one if found[1:] else {}))
+        for one in batches
     ]
     asked = place(api, found, key, values)
     results = [Result(node.name, "Requested") for node in asked]
@@ -115,7 +120,7 @@ def drain(
         warn_if_unshielded(api, [] if no_wait else asked)
         with display(quiet=output is Format.JSON) as screen:
             for node in asked if no_wait else ():
-                screen.tell(node.name, f"drain requested by {holder}")
+                screen.tell(node.name, f"drain requested by {holder} {read_hold(key, values[0]).period}".rstrip())
             results = results if no_wait else _follow(api, asked, key, limit, screen)
     except KeyboardInterrupt:
         cancel = shlex.join(["nodelife", "uncordon", *(node.name for node in asked), "--holder", holder])
@@ -181,5 +186,5 @@ def _result(node: Node, is_gone: bool, stands: bool, progress: Progress | None) 
     if is_gone:
         return Result(node.name, "Deleted", "The Node was deleted before it was drained")
     if not stands:
-        return Result(node.name, "Cancelled", "The request was withdrawn or replaced, or the node was uncordoned")
+        return Result(node.name, "Cancelled", "The request was withdrawn, replaced or over, or the node was uncordoned")
     return Result(node.name, progress.state, progress.message) if progress and not progress.state.is_under_way else None

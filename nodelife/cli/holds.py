@@ -20,6 +20,7 @@ from lifecycle.model.text import digest, join_truncated, slug
 from lifecycle.rules.node.ownership import has_foreign_cordon
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
 from nodelife.cli.following import Failures, Feed, Patience
+from nodelife.cli.hold_times import At, For, time_fields
 from nodelife.cli.shields import warn_if_unshielded, warn_of_neighbours
 from nodelife.cli.stamping import stamped
 from nodelife.cli.targets import Holder, NodeNames, NodeSelector, NoWait, Reason, find_nodes, holder_name
@@ -35,8 +36,12 @@ def request_value(api: Api, holder: str, reason: str, fields: Mapping[str, Any])
 def place(api: Api, nodes: Sequence[Node], key: str, values: Sequence[str]) -> list[Node]:
     """Every request is checked before the first is written."""
     for node, value in zip(nodes, values, strict=True):
-        if problem := read_hold(key, value).problem:
-            raise UsageError(problem.removesuffix(". Correct the annotation or remove it"))
+        if (hold := read_hold(key, value)).problem:
+            raise UsageError(hold.problem.removesuffix(". Correct the annotation or remove it"))
+        if hold.at and key in node.annotations and read_hold(key, node.annotations[key]).has_begun(api.present()):
+            raise NodelifeError(
+                f"{hold.holder} holds {node.name} now, and this would end that hold. Use another --holder"
+            )
         if key not in node.annotations and len(read_holds(node.annotations)) >= limits.HOLDERS:
             raise NodelifeError(f"{node.name} already has {limits.HOLDERS} holders, the limit. Release some first")
     warn_of_neighbours(nodes)
@@ -64,6 +69,8 @@ def cordon(
     selector: NodeSelector = "",
     reason: Reason = "",
     holder: Holder = "",
+    at: At = None,
+    length: For = None,
     no_wait: NoWait = False,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -71,14 +78,15 @@ def cordon(
     """Keep nodes cordoned under your name, and evict nothing."""
     api = cluster(kubeconfig, context)
     found, holder = find_nodes(api, nodes, selector), holder_name(api, holder)
-    key, value = names.CORDON_PREFIX + slug(holder), request_value(api, holder, reason, {})
-    asked = place(api, found, key, [value] * len(found))
+    key, value = names.CORDON_PREFIX + slug(holder), request_value(api, holder, reason, time_fields(api, at, length))
+    asked, hold = place(api, found, key, [value] * len(found)), read_hold(key, value)
+    no_wait = no_wait or hold.at is not None
 
     def is_served(node: Node) -> bool:
         return node.spec.unschedulable and marks_to_show(node).holds.get(key) == digest(value)
 
     for node in asked if no_wait else _once(api, asked, is_served, REQUEST_STANDS):
-        say(f"{node.name}: {'cordon requested' if no_wait else 'cordoned'} by {holder}")
+        say(f"{node.name}: {'cordon requested' if no_wait else 'cordoned'} by {holder} {hold.period}".rstrip())
     warn_if_unshielded(api, [] if no_wait else asked)
 
 
@@ -93,7 +101,7 @@ def _held_by(node: Node, holder: str | None) -> list[Hold]:
 
 def _why_cordoned(node: Node) -> str:
     marks = marks_to_show(node)
-    if holds := read_holds(node.annotations):
+    if holds := [hold for hold in read_holds(node.annotations) if hold.at is None or hold.key in marks.holds]:
         return f"held by {join_truncated({hold.holder for hold in holds}, 10)}"
     if marks.operation:
         return f"its {marks.operation.kind} is under way"

@@ -12,7 +12,7 @@ from lifecycle.model import names
 from lifecycle.model.audit import Actor
 from lifecycle.model.decoding import LONG_AGO
 from lifecycle.model.groups import Group, groups_of
-from lifecycle.model.holds import read_holds
+from lifecycle.model.holds import period_of, read_holds
 from lifecycle.model.marks import marks_to_show
 from lifecycle.model.neighbours import Activity, KnownMachine
 from lifecycle.model.objects import Node
@@ -61,6 +61,8 @@ def _describe_node(node: Node, groups: tuple[Group, ...], theirs: Activity | Non
                 "reason": hold.reason,
                 "problem": hold.problem,
                 "user": hold.user,
+                "at": hold.at,
+                "until": hold.until,
             }
             for hold in holds
         ],
@@ -164,6 +166,10 @@ def _requests(node: dict[str, Any]) -> list[tuple[str, str]]:
     ]
 
 
+def _period(hold: dict[str, Any]) -> str:
+    return f" {period}" if (period := period_of(hold["at"], hold["until"])) else ""
+
+
 def _print_nodes(nodes: list[dict[str, Any]]) -> None:
     rows = [
         [
@@ -181,6 +187,9 @@ def _print_nodes(nodes: list[dict[str, Any]]) -> None:
     for node in nodes:
         if "\n" in node["activity"]:
             say(f"{node['name']}: {node['activity']}".replace("\n", "\n  "))
+        for hold in filter(_period, node["holders"]):
+            what = "drain" if hold["drain"] else "cordon"
+            say(f"{node['name']}: {what} for {printable(hold['holder'])}{_period(hold)}")
         for label, text in _requests(node):
             say(f"{node['name']}: {label}: {printable(text)}")
         if node["neighbour"] and node["operation"]:
@@ -200,7 +209,9 @@ def _print_node(node: dict[str, Any]) -> None:
     for hold in node["holders"]:
         reason = printable(hold["problem"] or hold["reason"])
         who = hold["holder"] + (f" (user {hold['user']})" if hold["user"] not in ("", hold["holder"]) else "")
-        lines.append(("Drained for" if hold["drain"] else "Held by", who + (f": {reason}" if reason else "")))
+        lines.append(
+            ("Drained for" if hold["drain"] else "Held by", who + _period(hold) + (f": {reason}" if reason else ""))
+        )
     lines += [(label, printable(text)) for label, text in _requests(node)]
     lines += [("Operation", f"{operation.kind} {operation.id}" if operation else ""), ("Now", node["activity"])]
     theirs = str(node["neighbour"] or "")

@@ -6,10 +6,11 @@ from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import NamedTuple
 
 from lifecycle.model.errors import UsageError
-from lifecycle.model.text import duration
+from lifecycle.model.text import duration, format_rfc3339
 from nodelife.history.zones import NAMED, OFFSET, fixed_zone
 
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_NEAR_DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
 _UNIT = re.compile(r"(?<=[\d ])(sec(?:ond)?|min(?:ute)?|hr|hour|day|week)s?\b")
 _NAMED_ZONE = re.compile(rf"(?:(?<=\d)| )(?P<zone>{NAMED})$")
 _OFFSET = re.compile(rf"(?::\d\d(?:[.,]\d+)?|[ap]m) ?(?P<zone>{OFFSET})(?: [a-z]{{3,4}})?$")
@@ -62,6 +63,28 @@ def read_month(since: str | None, until: str | None, now: datetime, zone: tzinfo
     return Span(start or datetime(last.year, last.month, 1, tzinfo=zone).astimezone(UTC), end or now)
 
 
+def read_start(given: str, now: datetime, zone: tzinfo) -> datetime:
+    """A time to come. A time of day, a weekday or a day without a year is the next one."""
+    text = " ".join(given.lower().split())
+    if re.fullmatch(r"(in |\+)?\d+ ?M", given.strip()):
+        raise UsageError(f"{given!r} could be minutes or months; write minutes as 30m, and a month as 30d")
+    with suppress(ValueError):
+        return now + read_length(text.removeprefix("now").removeprefix("+").removeprefix("in ") or "0")
+    try:
+        at = (_relative(text, now) or _absolute(text, now.astimezone(zone), is_ahead=True)).start.astimezone(UTC)
+    except ValueError, OverflowError:
+        examples = "2h, 22:00 CET, 'sat 02:00 UTC' or 2027-01-31T14:30:00+01:00"
+        raise UsageError(f"cannot read {given!r} as a time; write it like {examples}") from None
+    if at < now - timedelta(minutes=1):
+        raise UsageError(f"{given!r} is in the past ({format_rfc3339(at)})")
+    return at
+
+
+def read_length(text: str) -> timedelta:
+    """A duration, whose units may be spelt out."""
+    return duration(_UNIT.sub(lambda unit: unit[1][0], text))
+
+
 def last_instant(end: datetime) -> datetime:
     """The latest time that a period with this end includes."""
     return end - _TICK
@@ -80,20 +103,24 @@ def _relative(text: str, now: datetime) -> Span | None:
         return Span(at, at + timedelta(milliseconds=1 if len(text) >= 13 else 1000))
     amount = text.removeprefix("now").removeprefix("-").removesuffix(" ago")
     with suppress(ValueError):
-        at = now - duration(_UNIT.sub(lambda unit: unit[1][0], amount))
+        at = now - read_length(amount)
         return Span(at, at)
     return None
 
 
-def _absolute(text: str, now: datetime) -> Span:
+def _absolute(text: str, now: datetime, *, is_ahead: bool = False) -> Span:
     if named := _OFFSET.search(text) or _NAMED_ZONE.search(text):
         text, now = text[: named.start("zone")].rstrip(), now.astimezone(fixed_zone(named["zone"], now))
     if found := _CLOCK.search(text):
-        return _moment(_day(text[: found.start()] or "today", now.date()), found, now.tzinfo)
+        day = text[: found.start()]
+        span = _moment(_day(day or "today", now.date(), is_ahead), found, now.tzinfo)
+        if is_ahead and span.end <= now and (not day or _weekday(day) is not None):
+            return _moment(now.date() + timedelta(days=7 if day else 1), found, now.tzinfo)
+        return span
     if month := re.fullmatch(r"(\d{4})-(\d\d)", text):
         start = datetime(int(month[1]), int(month[2]), 1, tzinfo=now.tzinfo)
         return Span(start, (start + timedelta(days=31)).replace(day=1))
-    start = datetime.combine(_day(text, now.date()), time(), now.tzinfo)
+    start = datetime.combine(_day(text, now.date(), is_ahead), time(), now.tzinfo)
     return Span(start, start + timedelta(days=1))
 
 
@@ -111,17 +138,22 @@ def _moment(day: date, clock: re.Match[str], zone: tzinfo | None) -> Span:
     return Span(at, at + timedelta(seconds=10 ** -len(fraction) if clock["second"] else 60))
 
 
-def _day(text: str, today: date) -> date:
-    if text in ("today", "yesterday"):
-        return today - timedelta(days=text == "yesterday")
-    for number, weekday in enumerate(_WEEKDAYS):
-        if text.removeprefix("last ") in (weekday, weekday[:3]):
-            return today - timedelta(days=(today.weekday() - number) % 7 or 7)
+def _weekday(text: str) -> int | None:
+    return next((number for number, name in enumerate(_WEEKDAYS) if text in (name, name[:3])), None)
+
+
+def _day(text: str, today: date, is_ahead: bool = False) -> date:
+    if text in _NEAR_DAYS:
+        return today + timedelta(days=_NEAR_DAYS[text])
+    if is_ahead and (number := _weekday(text)) is not None:
+        return today + timedelta(days=(number - today.weekday()) % 7)
+    if (number := _weekday(text.removeprefix("last "))) is not None:
+        return today - timedelta(days=(today.weekday() - number) % 7 or 7)
     if re.fullmatch(r"\d\d?[./-]\d\d?([./-]\d\d)?\.?", text):
         raise UsageError(f"{text!r} is ambiguous without a full year; write it as YYYY-MM-DD")
     words = " ".join(re.split(r"[\s,./-]+", text))
     if re.fullmatch(r"[a-z]+ \d\d?|\d\d? [a-z]+", words):
-        latest = today + timedelta(days=_DAYS_AHEAD)
+        latest = today + timedelta(days=364 if is_ahead else _DAYS_AHEAD)
         for year in range(latest.year, latest.year - 5, -1):  # far enough for 29 February
             with suppress(ValueError):
                 if (day := _day(f"{words} {year}", today)) <= latest:

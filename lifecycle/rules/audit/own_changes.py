@@ -4,7 +4,8 @@ from msgspec.structs import replace
 
 from lifecycle.model import names, work
 from lifecycle.model.audit import Action, Actor, ActorKind, Transition, rule
-from lifecycle.model.marks import Owned, read_marks
+from lifecycle.model.holds import Hold
+from lifecycle.model.marks import Marks, Owned, read_marks
 from lifecycle.model.neighbours import Activity
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import Kind, Operation
@@ -64,12 +65,19 @@ def write_rows(evaluation: NodeEvaluation, operation: Operation | None, desired:
     rows = node_diff.describe(node_diff.audited_fields_of(node), desired, actor)
     if actor.kind is ActorKind.HOLDER:
         rows = [_unless_for_another(row, evaluation, operation) for row in rows]
+    ended = {hold.key: _timed_out(hold, marks) for hold in evaluation.ended_holds}
+    rows = [replace(row, actor=ended.get(row.detail.get("key", ""), row.actor)) for row in rows]
     if marks.cordoned and not read_marks(desired).cordoned and desired.spec.unschedulable:
         why = "someone else has cordoned it since" if Owned.CORDON in marks.owned else "the cordon is someone else's"
         kept = replace(actor, reason=why)
         rows.append(Transition(work.NODE, node.name, node.uid, Action.KEEP_CORDON, kept, "cordoned", "cordoned"))
     operation_id = operation.id if operation else marks.operation.id if marks.operation else None
     return [replace(row, operation_id=operation_id, node_group=group.name if group else None) for row in rows]
+
+
+def _timed_out(hold: Hold, marks: Marks) -> Actor:
+    why = "its time is over" if hold.key in marks.holds else "its time was over before it could be served"
+    return replace(hold.actor, reason=why)
 
 
 def _unless_for_another(row: Transition, evaluation: NodeEvaluation, operation: Operation | None) -> Transition:
@@ -94,6 +102,8 @@ def actor_of(evaluation: NodeEvaluation, operation: Operation | None) -> Actor:
         return rule("people-win", "cancelled by a manual uncordon")
     if evaluation.holds:
         return evaluation.holds[0].actor
+    if evaluation.ended_holds:
+        return _timed_out(evaluation.ended_holds[0], marks)
     if marks.holds:
         stamp = evaluation.node.annotations.get(names.CHANGED_BY)
         releasers = (stamped_by(stamp, f"annotation/{key}", None) for key in marks.holds)

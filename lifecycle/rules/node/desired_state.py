@@ -151,7 +151,8 @@ def _why_idle(record: NodeRecord) -> str | None:
 def _annotations(
     snapshot: NodeSnapshot, evaluation: NodeEvaluation, operation: Operation | None
 ) -> dict[str, str | None]:
-    changes = dict(evaluation.preservation.annotations) | dict.fromkeys(hold.key for hold in evaluation.cancelled_holds)
+    over = (hold.key for hold in (*evaluation.cancelled_holds, *evaluation.ended_holds))
+    changes = dict(evaluation.preservation.annotations) | dict.fromkeys(over)
     earlier = evaluation.marks.operation
     if evaluation.was_uncordoned and earlier and earlier.kind is Kind.UPDATE and earlier.committed_at is None:
         changes |= {names.DECLINED_AT: snapshot.now.isoformat(), names.SKIPPED: None}

@@ -32,8 +32,9 @@ class NodeEvaluation(Struct, frozen=True):
     marks: Marks
     group: Group | None
     record: NodeRecord
-    holds: tuple[Hold, ...]  # without those that a manual uncordon has cancelled
-    cancelled_holds: tuple[Hold, ...]
+    holds: tuple[Hold, ...]  # those that are in force
+    cancelled_holds: tuple[Hold, ...]  # by a manual uncordon
+    ended_holds: tuple[Hold, ...]  # by their own time
     was_uncordoned: bool
     preservation: Preservation
     drift_reasons: Mapping[str, str]
@@ -58,7 +59,8 @@ def evaluate_node(snapshot: NodeSnapshot, node: Node) -> NodeEvaluation:
     was_uncordoned = was_uncordoned_by_hand(node, marks)
     requests = read_holds(node.annotations, group.spec.drain if group else None)
     cancelled = tuple(hold for hold in requests if was_uncordoned and marks.holds.get(hold.key) == hold.digest)
-    holds = tuple(hold for hold in requests if hold not in cancelled)
+    ended = tuple(hold for hold in requests if hold.has_ended(now) and hold not in cancelled)
+    holds = tuple(hold for hold in requests if hold.has_begun(now) and hold not in cancelled + ended)
     taken_by_person = _taken_by_person(node, marks, holds)
 
     record = replace(snapshot.record, groups=tuple(sorted(one.name for one in snapshot.matching_groups)))
@@ -99,7 +101,8 @@ def evaluate_node(snapshot: NodeSnapshot, node: Node) -> NodeEvaluation:
         and marks.operation.committed_at
     ):
         skip = ""  # it has its turn, and its kubelet is silent because it is rebooting
-    again_at = soonest(evaluate_at, preservation.until, record.next_cause_at)
+    hold_times = (at for hold in requests for at in (hold.at, hold.until) if at and at > now)
+    again_at = soonest(evaluate_at, preservation.until, record.next_cause_at, *hold_times)
     # An abort lifts a cordon that is kept for a termination, also on a node that no group would wake.
     topics = {work.POLICIES} if action is RequestedAction.TERMINATE and marks.cordoned else set()
     again = work.Requeue(
@@ -107,7 +110,7 @@ def evaluate_node(snapshot: NodeSnapshot, node: Node) -> NodeEvaluation:
     )
     record = replace(record, action=action, termination_reason=reason, skip=skip)
     return NodeEvaluation(
-        node, marks, group, record, holds, cancelled, was_uncordoned, preservation, drift_reasons, again
+        node, marks, group, record, holds, cancelled, ended, was_uncordoned, preservation, drift_reasons, again
     )
 
 

@@ -26,7 +26,8 @@ def are_at_stake(node: Node, group: Group | None, action: RequestedAction | None
         and not _may_be_surged(node, group)
     ):
         return False
-    requests = [group.spec.drain, read_termination(node), *(hold.options for hold in read_holds(node.annotations))]
+    holds = (hold for hold in read_holds(node.annotations) if hold.at is None or hold.key in marks_to_show(node).holds)
+    requests = [group.spec.drain, read_termination(node), *(hold.options for hold in holds)]
     return not any(request and request.delete_local_volumes for request in requests)
 
 

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import inspect
 
 from lifecycle.model import names
+from lifecycle.model.gates import Gate, ResourceGate
 from lifecycle.model.groups import GroupStatus
 from lifecycle.model.objects import Condition
 from lifecycle.model.policy import FleetSpec, Freeze, GroupSpec, Window
@@ -19,6 +20,8 @@ Schema = dict[str, Any]
 _INSTANT = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:]{8}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$"
 _PROVIDERS = {driver.name: driver.capabilities for driver in PROVIDERS}
 _NO_SURGE = "(type(self.rollout.maxSurge) == int ? self.rollout.maxSurge == 0 : self.rollout.maxSurge in ['0%', '00%'])"
+
+_LIST_KEYS: Mapping[type, str] = {Condition: "type", Gate: "name"}
 
 # Conditions are shared with Nodes, so their class carries no text for `kubectl explain`.
 _CONDITION_DOCS = {
@@ -37,6 +40,11 @@ def _rule(rule: str, message: str, field: str = "") -> Schema:
     return {"rule": rule, "message": message} | ({"fieldPath": field} if field else {})
 
 
+def _exactly_one(what: str, fields: list[str]) -> Schema:
+    given = " + ".join(f"(has(self.{name}) ? 1 : 0)" for name in fields)
+    return _rule(f"{given} == 1", f"name exactly one {what}: {', '.join(fields)}")
+
+
 # What `read_group` would report as a problem, refused before it is stored.
 _RULES: Mapping[type, list[Schema]] = {
     Requirement: [
@@ -44,6 +52,10 @@ _RULES: Mapping[type, list[Schema]] = {
             "!(self.operator in ['In', 'NotIn']) || (has(self.values) && size(self.values) > 0)",
             "In and NotIn need at least one value",
         )
+    ],
+    Gate: [_exactly_one("of these", ["prometheus", "resource", "webhook"])],
+    ResourceGate: [
+        _rule("self.apiVersion != 'v1' || self.kind.lowerAscii() != 'secret'", "a gate cannot read a Secret", ".kind")
     ],
     Freeze: [_rule("self.until > self.from", "a freeze must end after it begins")],
     Window: [
@@ -54,12 +66,7 @@ _RULES: Mapping[type, list[Schema]] = {
             "timeZone must be an IANA name such as Europe/Berlin",
         )
     ],
-    ProviderSpec: [
-        _rule(
-            " + ".join(f"(has(self.{name}) ? 1 : 0)" for name in _PROVIDERS) + " == 1",
-            f"name exactly one provider: {', '.join(_PROVIDERS)}",
-        )
-    ],
+    ProviderSpec: [_exactly_one("provider", list(_PROVIDERS))],
     GroupSpec: [
         _rule(
             "(has(self.selector.matchLabels) && size(self.selector.matchLabels) > 0)"
@@ -129,8 +136,8 @@ def _union(members: list[inspect.Type]) -> Schema:
 
 def _list(kind: inspect.VarTupleType) -> Schema:
     schema = _given(type="array", items=_schema(kind.item_type), maxItems=kind.max_length)
-    if isinstance(kind.item_type, inspect.StructType) and kind.item_type.cls is Condition:
-        return schema | {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
+    if isinstance(kind.item_type, inspect.StructType) and (key := _LIST_KEYS.get(kind.item_type.cls)):
+        return schema | {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [key]}
     return schema
 
 

@@ -5,7 +5,7 @@ from lifecycle.model import names
 from lifecycle.providers.table import PROVIDERS
 from nodelife.admission import FORCE, MANAGE, TERMINATE
 
-NAMESPACE = "nodelife"
+NAMESPACE = names.NAMESPACE
 SERVICE_ACCOUNT = "nodelife"
 RBAC = "rbac.authorization.k8s.io"
 
@@ -56,6 +56,7 @@ _LEASE = [
     _allow(LEASES, "leases", "create"),  # RBAC cannot limit a create by name
 ]
 _PROVIDERS = [_allow("", "secrets", "get"), *(_allow(*rule) for one in PROVIDERS for rule in one.namespace_rules)]
+_REBOOT_CHECK = [_allow("apps", "daemonsets", "create patch delete"), _allow("", "pods", "create")]  # for a dry run
 _MACHINES = [_allow(*rule) for one in PROVIDERS for rule in one.cluster_rules]
 _HYPERVISORS = [
     _allow(HYPERVISORS, "hypervisors", f"{READ} create patch"),
@@ -108,6 +109,7 @@ def roles() -> list[Json]:
         _role("nodelife", _SERVICE),
         _role("nodelife-lease", _LEASE, names.LEASE_NAMESPACE),
         _role("nodelife-providers", _PROVIDERS, NAMESPACE),
+        _role("nodelife-reboot-check", _REBOOT_CHECK, NAMESPACE),
         _role("nodelife-machines", _MACHINES),
         _role("nodelife-hypervisors", _HYPERVISORS),
         _role("nodelife-hypervisors", _SIGNALS, "kube-system"),

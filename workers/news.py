@@ -7,11 +7,12 @@ from lifecycle.model import names, work
 from lifecycle.model.audit import Action, ActorKind
 from lifecycle.model.operation import Health, Phase, RequestedAction
 from lifecycle.rules.audit.rollouts import ABORTED, FINISHED, STARTED
+from lifecycle.rules.rollout.gating import BROKEN
 from lifecycle.store.history.search import Row
 
 ACTIONS = (
     *(Action.STUCK, Action.SKIP, Action.HALT, Action.LOST, Action.RESOLVED),
-    *(Action.ROLLOUT, Action.HEALTH, Action.PHASE, Action.CONDITION),
+    *(Action.ROLLOUT, Action.HEALTH, Action.PHASE, Action.CONDITION, Action.GATE, Action.APPROVAL),
 )
 
 
@@ -46,7 +47,11 @@ def _of_a_group(row: Row) -> News | None:
         (Action.ROLLOUT, ABORTED): News(Level.WARNING, f"{rollout} was aborted"),
         (Action.HALT, Phase.HALTED): News(Level.FAILURE, f"{rollout} has halted"),
         (Action.HALT, "Cleared"): News(Level.SUCCESS, f"a halt of {rollout} was cleared"),
+        (Action.APPROVAL, "Awaited"): News(Level.WARNING, f"{rollout} waits for approval"),
+        (Action.GATE, BROKEN): News(Level.WARNING, f"a gate of {row.name} cannot be asked"),
     }
+    if (row.action, row.from_state) == (Action.GATE, BROKEN):
+        return News(Level.SUCCESS, f"a gate of {row.name} answers again")
     return known.get((row.action, row.to_state))
 
 

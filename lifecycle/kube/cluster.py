@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from lifecycle.gates import asking
 from lifecycle.kube import (
     evictions,
     hypervisors,
@@ -14,6 +15,7 @@ from lifecycle.kube import (
     nodes,
     paths,
     policies,
+    reboot_check,
     volumes,
     workloads,
 )
@@ -45,6 +47,9 @@ class KubeCluster(Api):
     fetch_groups = policies.fetch_groups
     fetch_fleet = policies.fetch_fleet
     write_status = policies.write_status
+    reboot_check_pods = reboot_check.pods_on
+    sync_reboot_check = reboot_check.sync
+    closed_gates = asking.closed_gates
     hypervisor_of = hypervisors.hypervisor_of
     hypervisor_refusal = hypervisors.refusal
     hypervisors_with_other_writer = hypervisors.with_other_writer

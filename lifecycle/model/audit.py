@@ -57,6 +57,8 @@ class Action(StrEnum):
     SPEC = "spec"
     ROLLOUT = "rollout"
     HALT = "halt"
+    GATE = "gate"
+    APPROVAL = "approval"
     SIGNAL = "signal"  # a hypervisor's Deployment or budget
     GAP = "gap"
     LEASE = "lease"

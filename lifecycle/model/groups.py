@@ -29,6 +29,7 @@ class GroupStatus(HasConditions, frozen=True, omit_defaults=False):
     up_to_date_nodes: Annotated[int, doc("Members that are up to date.")] = 0
     unavailable_nodes: Annotated[int, doc("Members that count against maxUnavailable.")] = 0
     preserved_nodes: Annotated[int, doc("Members that are preserved.")] = 0
+    awaiting_approval: Annotated[str, doc("What `nodelife approve` would approve, if anything.")] = ""
 
 
 class Resource(Object, frozen=True):
@@ -212,6 +213,10 @@ def _problem(spec: GroupSpec, provider: Provider | None) -> str:
         return "spec.rollout.maxUnavailable and maxSurge are both 0, so nothing could ever start"
     if any(freeze.until <= freeze.start for freeze in rollout.freezes):
         return "A freeze in spec.rollout.freezes ends before it begins"
+    if problem := next((gate.problem for gate in rollout.gates if gate.problem), ""):
+        return problem
+    if len({gate.name for gate in rollout.gates}) < len(rollout.gates):
+        return "Two gates in spec.rollout.gates have the same name"
     for window in rollout.windows:
         try:
             zoneinfo.ZoneInfo(window.time_zone)

@@ -4,6 +4,7 @@ GROUP = "nodelife.dev"
 API_VERSION = f"{GROUP}/v1alpha1"
 FIELD_MANAGER = "nodelife"
 CLI_FIELD_MANAGER = "nodelife-cli"
+NAMESPACE = "nodelife"
 FLEET_NAME = "cluster"
 LEASE_NAMESPACE = "kube-system"
 LEASE_NAME = "nodelife"
@@ -34,6 +35,7 @@ FAILED = f"{GROUP}/failed"
 CONTROL_PLANE_PEERS = f"{GROUP}/control-plane-peers"
 MACHINE_SHIELD = f"{GROUP}/machine-shield"
 LAST_JOB = f"{GROUP}/last-job"
+REBOOT_CHECK = f"{GROUP}/reboot-check"  # also the label of the pods that do it
 FINALIZER = f"{GROUP}/drain"
 UPDATE_TAINT = f"{GROUP}/scheduled-for-update"
 
@@ -44,6 +46,7 @@ DETACHED = f"{GROUP}/detached"
 PAUSED = f"{GROUP}/paused"
 ABORTED = f"{GROUP}/aborted"
 ROLL = f"{GROUP}/roll"
+APPROVED = f"{GROUP}/approved"
 HALT_PREFIX = f"halt.{GROUP}/"
 
 # Conditions.

@@ -273,6 +273,7 @@ class NodeRecord(Versioned, frozen=True, rename=_RECORD_KEYS):
     preserved_by: Actor | None = None
     skip: str = ""  # why it is passed over
     provider_problem: str = ""
+    reboot_check_problem: str = ""
     last_look_blocker: str = ""  # found just before a start, and looked for again until it has gone
     budgets: tuple[str, ...] = ()  # the disruption budget of each of its pods
     would_stall: bool = False  # one of those had no room when it got in line

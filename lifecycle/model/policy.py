@@ -8,9 +8,12 @@ from msgspec import Meta, field
 
 from lifecycle.model import limits
 from lifecycle.model.decoding import bound_times
+from lifecycle.model.gates import Gate
 from lifecycle.model.selector import Selector
 from lifecycle.model.spec import Duration, Instant, Name, Spec, doc
 from lifecycle.model.text import duration
+
+SHELL_IMAGE = "busybox:1.37"
 
 Amount = Annotated[int, Meta(ge=0)] | Annotated[str, Meta(pattern=r"^(100|[0-9]{1,2})%$")]
 ClockTime = Annotated[str, Meta(pattern=r"^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$")]
@@ -38,6 +41,12 @@ class Start(StrEnum):
 class Updates(StrEnum):
     REBOOT = "Reboot"
     REPLACE = "Replace"
+    IN_PLACE = "InPlace"
+
+
+class Approval(StrEnum):
+    NONE = "None"
+    AFTER_CANARY = "AfterCanary"
 
 
 class DrainRule(Spec, frozen=True):
@@ -82,6 +91,8 @@ class UpToDate(Spec, frozen=True):
     labels: Annotated[Mapping[str, str], doc("Labels that members must carry.")] = {}
     max_age: Annotated[Duration | None, doc("How long ago a member may have been created or updated.")] = None
     rollout_after: Annotated[Instant | None, doc("Once this has passed, older members are out of date.")] = None
+    reboot_required: Annotated[bool, doc("A member is out of date while its OS says that it needs a reboot.")] = False
+    reboot_check_image: Annotated[str, doc("The image of the pod that looks for that. It needs a shell.")] = SHELL_IMAGE
 
     def __post_init__(self) -> None:
         bound_times(self, "rollout_after")
@@ -118,6 +129,12 @@ class Rollout(Spec, frozen=True):
         tuple[Window, ...], doc("When updates may happen; always, if empty.", max_length=limits.WINDOWS)
     ] = ()
     freezes: Annotated[tuple[Freeze, ...], doc("When updates may not happen.", max_length=limits.WINDOWS)] = ()
+    approval: Annotated[Approval, doc("AfterCanary: after the first node, wait for `nodelife approve`.")] = (
+        Approval.NONE
+    )
+    gates: Annotated[
+        tuple[Gate, ...], doc("All must be open before a node is cordoned for an update.", max_length=limits.GATES)
+    ] = ()
 
     @property
     def surges(self) -> bool:
@@ -171,7 +188,7 @@ class GroupSpec(Spec, frozen=True):
 class Hypervisors(Spec, frozen=True):
     enabled: Annotated[bool, doc("Keep a Hypervisor for each node that runs virtual machines.")] = False
     selector: Annotated[Selector, doc("Narrows which of those nodes count.")] = Selector()
-    image: Annotated[str, doc("The image of the signalling pod. It needs a shell.")] = "busybox:1.37"
+    image: Annotated[str, doc("The image of the signalling pod. It needs a shell.")] = SHELL_IMAGE
 
 
 class FleetSpec(Spec, frozen=True):

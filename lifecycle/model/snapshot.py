@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from lifecycle.model.controllers import Controller, Workloads
 from lifecycle.model.formats import Versioned
+from lifecycle.model.gates import GateAnswers
 from lifecycle.model.groups import Fleet, Group, groups_of
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import Blocker, NodeRecord, Operation, Phase
@@ -44,6 +45,12 @@ class GroupMemory(Versioned, frozen=True):
     has_recounted: bool = False  # the pods of the next in line, since the canary was emptied
     provider_problem: str = ""
     provider_checked_at: datetime | None = None
+    reboot_check_problem: str = ""
+    reboot_check_synced_at: datetime | None = None
+    # These outlast a change of the group.
+    proven: str = ""  # what a canary has been through, and a person may approve
+    gates_used_at: datetime | None = None  # the time of the answers that the last node was admitted on
+    closed_gates: Mapping[str, str] = {}  # by name: their state, as the audit trail has it
 
 
 class GroupSnapshot(Struct, frozen=True):
@@ -58,6 +65,7 @@ class GroupSnapshot(Struct, frozen=True):
     node_counts: tuple[NodeCount, ...] = ()  # the members that are only counted
     groups: tuple[Group, ...] = ()  # all of them
     server_version: str = ""  # of the API server, if the group asks for a kubelet version
+    gate_answers: GateAnswers | None = None  # the latest, if they are of the gates that the group has now
 
     @property
     def counted_size(self) -> int:

@@ -15,6 +15,8 @@ LEASE = "Lease"
 ADMISSION_POLICY = "ValidatingAdmissionPolicy"
 ADMISSION_BINDING = "ValidatingAdmissionPolicyBinding"
 DETACHED_PODS = "DetachedPods"  # those on the node of this name
+GATES = "Gates"  # those of the group of this name
+REBOOT_CHECK = "RebootCheck"  # that of the node of this name
 PROBE = "Probe"  # a pass that does nothing, to show that workers consume
 
 RECHECK = timedelta(seconds=30)  # so that a missed event costs time, and never progress

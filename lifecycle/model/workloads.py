@@ -102,6 +102,7 @@ class StateDetail(Part, frozen=True):
     reason: str = ""
     message: str = ""
     exit_code: int = 0
+    finished_at: str | None = None  # in UTC, so that it sorts as text
 
 
 class ContainerState(Part, frozen=True):

@@ -1,10 +1,12 @@
-"""Updates a node in place by running a pod on it, once."""
+"""Reboots a node, or updates it in place, by running a pod on it once."""
 
 import copy
 import math
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
+
+from msgspec.structs import replace
 
 from lifecycle.kube import paths
 from lifecycle.kube.api import Json
@@ -98,13 +100,15 @@ def failure_of(pod: Pod) -> str:
     return ""
 
 
-def answer_for(run: Run, pods: Sequence[Pod] = ()) -> Answer:
+def answer_for(run: Run, pods: Sequence[Pod] = (), *, is_in_place: bool = False) -> Answer:
     if run.reached("Complete"):
         return Answer(Outcome.DONE, f"Job {run.key} completed")
     if cause := next(filter(None, map(failure_of, pods)), ""):
         return Answer(Outcome.FAILED, f"the pod of Job {run.key} failed ({cause[:300]})")
     if not (failure := run.reached("Failed")):
         return Answer(Outcome.WORKING, f"Job {run.key} has not finished")
+    if failure.reason == "BackoffLimitExceeded" and is_in_place:
+        return Answer(Outcome.FAILED, f"Job {run.key} was killed before it had finished")
     if failure.reason == "BackoffLimitExceeded":  # only a new boot, or the lack of one, tells whether it worked
         return Answer(Outcome.DONE, f"Job {run.key} was killed, as by a reboot")
     return Answer(Outcome.FAILED, f"Job {run.key} failed: {failure.message or failure.reason}")
@@ -113,6 +117,9 @@ def answer_for(run: Run, pods: Sequence[Pod] = ()) -> Answer:
 class JobSpec(Spec, frozen=True):
     template: Annotated[dict[str, Any], doc("A pod template, run once on the node for each update.")]
     namespace: Annotated[str, doc("Where the Job is created.")] = "nodelife"
+    updates: Annotated[
+        Literal["Reboot", "InPlace"], doc("Reboot: it is done at the next boot. InPlace: when the Job has succeeded.")
+    ] = "Reboot"
 
 
 class Job(Driver[JobSpec]):
@@ -124,6 +131,14 @@ class Job(Driver[JobSpec]):
     name, description, spec_type = "job", "Run a pod on the node. It only updates.", JobSpec
     capabilities = Capabilities(Updates.REBOOT, can_terminate=False, can_withdraw=True)
     namespace_rules = (("batch", "jobs", "get create patch delete"), ("", "pods", "create"))  # the last for a dry run
+
+    @classmethod
+    def capabilities_of(cls, spec: JobSpec) -> Capabilities:
+        return replace(cls.capabilities, updates=Updates(spec.updates))
+
+    @property
+    def _is_in_place(self) -> bool:
+        return Updates(self._spec.updates) is Updates.IN_PLACE
 
     @property
     def _jobs(self) -> str:
@@ -152,7 +167,8 @@ class Job(Driver[JobSpec]):
             "fieldSelector": f"spec.nodeName={request.target.name}",
             "labelSelector": f"{names.JOB_NAME}={run.name}",
         }
-        answer = answer_for(run, self._api.items(paths.within(paths.PODS, self._spec.namespace), Pod, query))
+        pods = self._api.items(paths.within(paths.PODS, self._spec.namespace), Pod, query)
+        answer = answer_for(run, pods, is_in_place=self._is_in_place)
         if answer.outcome is Outcome.FAILED and not run.is_finished:  # or it could still start, long after the halt
             ended = {"metadata": {"uid": run.uid}, "spec": {"activeDeadlineSeconds": 1}}
             self._api.patch(paths.of(self._jobs, run.name), ended, Run)
@@ -167,10 +183,11 @@ class Job(Driver[JobSpec]):
         node = self._api.find(paths.of(paths.NODES, request.target.name), Node)
         if node is None or node.uid != request.target.uid:
             raise RefusedError(f"Node {request.target.name} is gone")
-        if node.boot_id != request.target.boot_id:
+        if node.boot_id != request.target.boot_id and not self._is_in_place:
             return Answer(Outcome.DONE, "the node has booted anew")
         if run is None and node.annotations.get(names.LAST_JOB) == name:
-            return Answer(Outcome.DONE, f"Job {self._spec.namespace}/{name} was started, and has since been removed")
+            outcome = Outcome.FAILED if self._is_in_place else Outcome.DONE  # no new boot will tell if it worked
+            return Answer(outcome, f"Job {self._spec.namespace}/{name} was started, and has since been removed")
         if run is None:
             _check_template(self._spec.template)
             self._remove_unfinished(node)

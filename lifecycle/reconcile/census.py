@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from lifecycle.model.gates import digest_of
 from lifecycle.model.groups import Fleet, Group
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import Operation
@@ -27,7 +28,12 @@ def observe_group(
     own, others = split_members(members, group, groups)
     fleet_size = 0 if fleet.spec.max_unavailable is None else tx.fleet_size()
     is_fresh = ctx.stored.seeing_since is not None
-    return GroupSnapshot(ctx.now(), group, fleet, own, others, fleet_size, is_fresh, memory, tuple(node_counts), groups)
+    found = GroupSnapshot(
+        ctx.now(), group, fleet, own, others, fleet_size, is_fresh, memory, tuple(node_counts), groups
+    )
+    if group and (gates := group.spec.rollout.gates) and (answers := tx.gate_answers(group.name)):
+        return replace(found, gate_answers=answers if answers.of == digest_of(gates) else None)
+    return found
 
 
 def observe_for_operation(ctx: ReconcileContext, snapshot: NodeSnapshot, operation: Operation) -> GroupSnapshot:

@@ -17,9 +17,11 @@ from lifecycle.model.work import Wakes
 from lifecycle.reconcile.census import observe_group, server_version_for
 from lifecycle.reconcile.context import ReconcileContext
 from lifecycle.reconcile.ports import Records
+from lifecycle.reconcile.reboot_check import with_reboot_check_synced
 from lifecycle.rules.audit.rollouts import dissolved_row
 from lifecycle.rules.operation import phases
 from lifecycle.rules.operation.cancel import cancel
+from lifecycle.rules.rollout import reboot_check
 from lifecycle.rules.rollout.decide import PROVIDER_RECHECK, GroupDecision, decide, remembered
 
 
@@ -31,6 +33,7 @@ def reconcile_group(ctx: ReconcileContext) -> work.Requeue:
     with ctx.state.statements() as tx:
         saved = tx.group_memory(name)
     memory = _with_provider_checked(ctx, group, remembered(saved, group, ctx.stored.fleet, ctx.now()))
+    memory = with_reboot_check_synced(ctx, group, memory) if group else memory
     server_version = server_version_for(ctx, group)
     with ctx.commit() as (tx, wakes):
         tx.lock_slots()
@@ -44,8 +47,12 @@ def reconcile_group(ctx: ReconcileContext) -> work.Requeue:
         _store(tx, wakes, snapshot, decision)
         if decision.memory != saved:
             tx.save_group_memory(name, decision.memory)
+        if decision.asks_gates:
+            wakes.add(work.Key(work.GATES, name))
         if decision.memory.revision != saved.revision:
             _wake_members(tx, wakes, name, snapshot.members)
+            if reboot_check.is_wanted(group):  # a new database has seen none of their reports
+                wakes.add_all((work.Key(work.REBOOT_CHECK, one.name) for one in snapshot.members), urgent=False)
     if group:
         _report(ctx, group, decision)
     return decision.requeue

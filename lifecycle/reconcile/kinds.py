@@ -13,10 +13,12 @@ from lifecycle.reconcile import failing
 from lifecycle.reconcile.confirm_writes import confirm_writes
 from lifecycle.reconcile.context import ReconcileContext
 from lifecycle.reconcile.fleet import reconcile_fleet
+from lifecycle.reconcile.gates import reconcile_gates
 from lifecycle.reconcile.group import reconcile_group
 from lifecycle.reconcile.hypervisor import reconcile_hypervisor
 from lifecycle.reconcile.node import reconcile_node
 from lifecycle.reconcile.ports import Ports
+from lifecycle.reconcile.reboot_check import reconcile_reboot_check
 from lifecycle.reconcile.withdrawing import reconcile_detached_pods
 
 RECONCILERS: dict[str, Callable[[ReconcileContext], work.Requeue]] = {
@@ -24,6 +26,8 @@ RECONCILERS: dict[str, Callable[[ReconcileContext], work.Requeue]] = {
     work.NODE_GROUP: reconcile_group,
     work.FLEET: reconcile_fleet,
     work.DETACHED_PODS: reconcile_detached_pods,
+    work.GATES: reconcile_gates,
+    work.REBOOT_CHECK: reconcile_reboot_check,
     hypervisor.KIND: reconcile_hypervisor,
 }
 

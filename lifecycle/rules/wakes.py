@@ -10,6 +10,7 @@ from lifecycle.model.work import Key, Wakes
 from lifecycle.model.workloads import Pod, PodDisruptionBudget
 from lifecycle.rules.audit import node_diff
 from lifecycle.rules.drain.shortage import fault_of
+from lifecycle.rules.rollout import reboot_check
 
 
 def for_node(
@@ -61,6 +62,8 @@ def for_pod(wakes: Wakes, pod: Pod, *, is_deleted: bool) -> None:
         return
     if pod.is_detached and not is_over and not pod.is_deleting:
         wakes.add(Key(work.DETACHED_PODS, pod.spec.node_name), urgent=False)
+    if reboot_check.is_check(pod):
+        wakes.add(Key(work.REBOOT_CHECK, pod.spec.node_name), urgent=False)
     if is_over or not pod.is_deleting:  # a drain has nothing to do about a pod that only began to leave
         wakes.topics.add(work.pods_on(pod.spec.node_name))
 

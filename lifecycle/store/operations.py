@@ -9,6 +9,7 @@ from sqlalchemy.exc import IntegrityError
 from lifecycle.model import names
 from lifecycle.model.errors import OutdatedError
 from lifecycle.model.formats import UnreadableError
+from lifecycle.model.gates import GateAnswers
 from lifecycle.model.neighbours import Activity
 from lifecycle.model.operation import Kind, NodeRecord, Operation, Phase
 from lifecycle.model.snapshot import GroupMemory, PastUpdate, RolloutRecord
@@ -195,3 +196,13 @@ def save_group_memory(tx: Tx, group: str, memory: GroupMemory | None) -> None:
         name=group,
         state=to_json(memory),
     )
+
+
+def gate_answers(tx: Tx, group: str) -> GateAnswers | None:
+    stored = tx.run("SELECT gates FROM groups WHERE cluster = :cluster AND name = :name", name=group).scalar()
+    return opened(stored, GateAnswers) if stored else None
+
+
+def save_gate_answers(tx: Tx, group: str, answers: GateAnswers) -> None:
+    sql = "UPDATE groups SET gates = :answers WHERE cluster = :cluster AND name = :name"
+    tx.run(sql, name=group, answers=to_json(answers))

@@ -149,7 +149,7 @@ members = Table(
     Column("auto_preserve", Boolean),
 )
 
-groups = Table("groups", metadata, *_key("name"), _required("state", JSONB))
+groups = Table("groups", metadata, *_key("name"), _required("state", JSONB), Column("gates", JSONB))
 
 # `state` is the whole operation. The other columns repeat parts of it, for constraints and for queries.
 operations = Table(

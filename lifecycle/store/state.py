@@ -25,6 +25,8 @@ class SqlRecords(Tx):
     last_known_members = operations.last_known_members
     group_memory = operations.group_memory
     save_group_memory = operations.save_group_memory
+    gate_answers = operations.gate_answers
+    save_gate_answers = operations.save_gate_answers
     lock_slots = group_nodes.lock_slots
     fleet_size = group_nodes.fleet_size
     group_nodes = group_nodes.group_nodes

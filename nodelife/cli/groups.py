@@ -1,4 +1,4 @@
-"""`nodelife pause`, `resume`, `abort` and `retry`. They write annotations, so a GitOps tool does not undo them."""
+"""`nodelife approve`, `pause`, `resume`, `abort` and `retry`. They write annotations, which GitOps tools leave."""
 
 from datetime import UTC, datetime
 from typing import Annotated
@@ -10,6 +10,7 @@ from lifecycle.kube.api import Api
 from lifecycle.kube.nodes import annotate, control_plane_nodes
 from lifecycle.kube.policies import fetch_fleet, fetch_groups
 from lifecycle.model import names
+from lifecycle.model.errors import NodelifeError
 from lifecycle.model.groups import Resource, halt_key
 from lifecycle.model.objects import Node
 from lifecycle.model.text import format_rfc3339
@@ -26,6 +27,20 @@ def _annotate(api: Api, group: str | None, annotations: dict[str, str | None]) -
         return "The fleet", annotate_group(api, paths.FLEETS, find_fleet(api), annotations)
     resource = annotate_group(api, paths.NODE_GROUPS, find_group(api, group).resource, annotations)
     return f"Group {resource.name}", resource
+
+
+def approve(
+    group: Annotated[str, typer.Argument(show_default=False)], kubeconfig: Kubeconfig = None, context: Context = None
+) -> None:
+    """Let a rollout go on after its canary."""
+    api = cluster(kubeconfig, context)
+    resource = find_group(api, group).resource
+    if not (subject := resource.status.awaiting_approval):
+        raise NodelifeError(
+            f"no rollout of {resource.name} waits for approval. `nodelife status` shows where it stands"
+        )
+    annotate_group(api, paths.NODE_GROUPS, resource, {names.APPROVED: subject})
+    say(f"The rollout of {resource.name} is approved.")
 
 
 def pause(group: GroupName = None, kubeconfig: Kubeconfig = None, context: Context = None) -> None:

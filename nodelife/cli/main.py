@@ -25,6 +25,7 @@ COMMANDS = {
     },
     "Groups": {
         "roll": "roll",
+        "approve": "groups",
         "pause": "groups",
         "resume": "groups",
         "abort": "groups",

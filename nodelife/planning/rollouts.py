@@ -33,6 +33,7 @@ from lifecycle.rules.operation import local_volumes
 from lifecycle.rules.rollout.admission import proposal_for
 from lifecycle.rules.rollout.amounts import max_unavailable, rounded_up
 from lifecycle.rules.rollout.order import update_order, with_budgets
+from lifecycle.rules.safety import gates
 from lifecycle.rules.safety.check import Census
 from lifecycle.rules.safety.table import vetoes
 from nodelife.cli.common import settings
@@ -97,6 +98,7 @@ def plan_rollout(api: Api, group: Group, unapplied: Sequence[Group], *, everythi
             now, group, fleet, tuple(members), (), size, memory=memory, groups=tuple(groups.values())
         )
         findings += _vetoes(api, snapshot, first, outside)
+    findings += _closed_gates(api, group)
     width, surge = _pace(group, fleet, len(members))
     median, past = _past_updates(api, group.name) if order else (None, 0)
     likely = None if median is None else round(median * _rounds(group, ordered, width + surge), 1)
@@ -182,9 +184,19 @@ def _vetoes(api: Api, snapshot: GroupSnapshot, ordered: list[GroupNode], everyon
     proposal = proposal_for(census, ordered[0], RequestedAction.UPDATE)
     if group.spec.rollout.surges and not has_control_plane and proposal.plan is Plan.UPDATE:
         proposal = replace(proposal, plan=Plan.SURGE_REPLACE, adds_a_machine=True)
-    for veto in vetoes(proposal):
+    for veto in (one for one in vetoes(proposal) if one.blocker.reason != gates.ASKING):
         subject = group.name if veto.is_for_all else ordered[0].name
         yield Finding(subject, veto.blocker.reason, veto.blocker.message, veto.blocker.is_stuck)
+
+
+def _closed_gates(api: Api, group: Group) -> Iterator[Finding]:
+    if not group.spec.rollout.gates:
+        return
+    from lifecycle.gates.asking import closed_gates
+
+    for one in closed_gates(api, group.spec.rollout.gates):
+        here = " (asked from here, and as you; the service may fare better)" * one.is_broken
+        yield Finding(group.name, gates.CLOSED, f"{one}{here}")
 
 
 def _in_order(group: Group, due: list[GroupNode], everyone: list[GroupNode], survey: Survey) -> list[GroupNode]:

@@ -28,11 +28,13 @@ def _fields(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str,
 
 
 def _shown(path: tuple[str, ...], value: Any) -> str | None:
-    """A provider's URL or pod template may hold a secret, so the trail says only that it changed."""
+    """A provider's or a gate's URL, or a pod template, may hold a secret, so the trail says only that it changed."""
     if value is None:
         return None
     if path[0] == "provider":
         return "(set)"
+    if path == ("rollout", "gates") and isinstance(value, list):
+        return ", ".join(str(gate.get("name")) for gate in value if isinstance(gate, dict))
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 

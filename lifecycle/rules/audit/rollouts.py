@@ -9,6 +9,7 @@ from lifecycle.model.audit import Action, Actor, Transition, rule
 from lifecycle.model.groups import Group
 from lifecycle.model.snapshot import RolloutRecord
 from lifecycle.model.text import count, join_truncated
+from lifecycle.rules.safety.approval import request_for
 
 STARTED, FINISHED, ABORTED = "Started", "Finished", "Aborted"
 
@@ -37,3 +38,8 @@ def end_row(group: Group, rollout: RolloutRecord, skipped: Sequence[str], *, is_
 
 def dissolved_row(name: str, rollout: RolloutRecord) -> Transition:
     return _row(name, "", rollout, rule("rollout", "its group was deleted"), ABORTED)
+
+
+def approval_row(group: Group, rollout: RolloutRecord, subject: str) -> Transition:
+    row = _row(group.name, group.resource.uid, rollout, rule("approval", request_for(group)), "Awaited")
+    return replace(row, action=Action.APPROVAL, from_state=None, dedupe=f"approval:{subject}")

@@ -15,6 +15,7 @@ from lifecycle.rules.node.evaluate import NodeEvaluation
 from lifecycle.rules.node.ownership import without_none
 from lifecycle.rules.operation.plans import node_state, takes_out_of_service
 from lifecycle.rules.operation.step import NodeState
+from lifecycle.rules.rollout import reboot_check
 from lifecycle.rules.triggers.deletion import deletion_reason
 
 Wanted = Mapping[str, Condition | None]  # by type; None removes one, and those not named stay
@@ -163,5 +164,7 @@ def of_drift(evaluation: NodeEvaluation) -> Wanted:
         return {names.UP_TO_DATE: condition(names.UP_TO_DATE, None, "OverlappingGroups", record.problems[-1])}
     if group.problem:
         return {names.UP_TO_DATE: condition(names.UP_TO_DATE, None, "InvalidSpec", group.problem)}
+    if not record.drift_reasons and (doubt := reboot_check.doubt(evaluation.node, group)):
+        return {names.UP_TO_DATE: condition(names.UP_TO_DATE, None, "RebootUnchecked", f"Cannot tell, as {doubt}")}
     lines = "\n".join(f"* {cause}" for cause in record.drift_reasons)
     return {names.UP_TO_DATE: condition(names.UP_TO_DATE, not lines, "NotUpToDate" if lines else "UpToDate", lines)}

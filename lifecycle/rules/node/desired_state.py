@@ -18,7 +18,7 @@ from lifecycle.rules.operation.hooks import hooks_to_stamp
 from lifecycle.rules.operation.plans import last_checkpoint, node_state, step_of, takes_out_of_service
 from lifecycle.rules.operation.step import NodeState
 from lifecycle.rules.operation.steps.uncordon import Uncordon
-from lifecycle.rules.rollout import drift
+from lifecycle.rules.rollout import drift, reboot_check
 
 BRIEF_WAIT = timedelta(seconds=3)
 LONGEST_MESSAGE = 2000
@@ -173,6 +173,8 @@ def _annotations(
     changes[names.CONTROL_PLANE_PEERS] = as_peers(peers)
     if not evaluation.record.groups and evaluation.node.annotations.get(names.PRESERVE) == "auto-preserved":
         changes[names.PRESERVE] = None
+    if not any(map(reboot_check.is_wanted, snapshot.matching_groups)):
+        changes[names.REBOOT_CHECK] = None
     if evaluation.record.preserved_by is None:
         changes[names.PRESERVED_BY] = None
     return changes | {names.CHANGED_BY: None, names.FAILED: _why_failed(evaluation)}

@@ -21,7 +21,7 @@ from lifecycle.rules.health import checks
 from lifecycle.rules.health.preservation import Preservation, is_preserved_by_gardener, preservation_of, preserved_by
 from lifecycle.rules.neighbours.table import activity_on, is_handed_over
 from lifecycle.rules.node.ownership import has_foreign_cordon, was_uncordoned_by_hand
-from lifecycle.rules.rollout import drift
+from lifecycle.rules.rollout import drift, reboot_check
 from lifecycle.rules.triggers.drift import DECLINED
 from lifecycle.rules.triggers.table import first_request
 from lifecycle.rules.triggers.trigger import Candidate
@@ -70,6 +70,7 @@ def evaluate_node(snapshot: NodeSnapshot, node: Node) -> NodeEvaluation:
     is_failed = record.health is Health.FAILED
     is_put_back = (was_uncordoned and marks.quarantined) or _was_released_from_quarantine(snapshot, node, marks)
     drift_reasons = drift.drift_reasons_of(node, group, now) if group and not group.problem else {}
+    report = reboot_check.report_on(node) if reboot_check.is_wanted(group) else None
     problems = (*(hold.problem for hold in holds), _termination_problem(node), preservation.problem, _overlap(record))
     record = replace(
         record,
@@ -77,6 +78,7 @@ def evaluate_node(snapshot: NodeSnapshot, node: Node) -> NodeEvaluation:
         quarantine_declined=is_failed and (record.quarantine_declined or is_put_back),
         drift_reasons=tuple(drift_reasons.values()),
         next_cause_at=drift.next_cause_at(node, group, now) if group and not group.problem else None,
+        reboot_check_problem=report.problem if report else "",
         surge_node=marks.surge_node,
         problems=tuple(dict.fromkeys(filter(None, problems))),
         neighbour=neighbour,

@@ -22,7 +22,7 @@ def are_at_stake(node: Node, group: Group | None, action: RequestedAction | None
         return False
     if (
         action is RequestedAction.UPDATE
-        and provider.capabilities.updates is Updates.REBOOT
+        and provider.capabilities.updates in (Updates.REBOOT, Updates.IN_PLACE)
         and not _may_be_surged(node, group)
     ):
         return False

@@ -15,10 +15,11 @@ from lifecycle.model.operation import Kind, RequestedAction
 from lifecycle.model.snapshot import GroupMemory, GroupSnapshot, RolloutRecord
 from lifecycle.model.view import GroupNode, group_node_of
 from lifecycle.rules.audit import rollouts
-from lifecycle.rules.rollout import slots
+from lifecycle.rules.rollout import reboot_check, slots
 from lifecycle.rules.rollout.admission import Admissions, admit
+from lifecycle.rules.rollout.gating import Gating, gating
 from lifecycle.rules.rollout.status import group_status
-from lifecycle.rules.safety import fresh_view
+from lifecycle.rules.safety import approval, fresh_view
 
 PROVIDER_RECHECK = timedelta(seconds=10)
 
@@ -31,12 +32,20 @@ class GroupDecision(Struct, frozen=True):
     requeue: work.Requeue
     recount: tuple[GroupNode, ...] = ()  # members whose pods are to be looked at again
     rows: tuple[Transition, ...] = ()
+    asks_gates: bool = False
 
 
 def remembered(memory: GroupMemory, group: Group | None, fleet: Fleet, now: datetime) -> GroupMemory:
     """A rollout proves itself anew after a halt, and whenever its group changes."""
     if group and memory.revision != (revision := group.revision(fleet)):
-        return GroupMemory(revision, now, memory.rollout)
+        return GroupMemory(
+            revision,
+            now,
+            memory.rollout,
+            proven=memory.proven,
+            gates_used_at=memory.gates_used_at,
+            closed_gates=memory.closed_gates,
+        )
     return replace(memory, canary="", has_passed_canary=False) if group and group.halts else memory
 
 
@@ -71,10 +80,13 @@ def _is_member(member: GroupNode, group: Group | None, groups: Sequence[Group]) 
 
 def decide(snapshot: GroupSnapshot) -> GroupDecision:
     group, now = snapshot.group, snapshot.now
-    admissions = admit(_with_rollout_taken_up(snapshot))
+    admissions = admit(_with_proof(_with_rollout_taken_up(snapshot)))
     reasons = {blocker.reason for blocker in admissions.blockers}
+    gates = gating(admissions.snapshot, group, reasons) if group else Gating()
     again_at = soonest(
         admissions.again_at,
+        gates.again_at,
+        reboot_check.next_sync(group, snapshot.memory) if group else None,
         now + fresh_view.RECHECK if not snapshot.view_is_fresh else None,
         now + PROVIDER_RECHECK if snapshot.memory.provider_problem else None,
         group.roll.at if group and group.roll and group.roll.at > now else None,
@@ -120,8 +132,22 @@ def decide(snapshot: GroupSnapshot) -> GroupDecision:
     if roll and roll.at <= now and is_known and not is_going_on:
         has_expired = group.roll_expires_at is not None and group.roll_expires_at <= now
         roll = None if has_expired else _narrowed(roll, left, now)
+    has_admitted = any(one.kind is Kind.UPDATE for one in (*admissions.starts, *admissions.granted))
+    used_at = snapshot.gate_answers.at if snapshot.gate_answers and has_admitted else memory.gates_used_at
+    memory = replace(memory, gates_used_at=used_at, closed_gates=gates.states)
+    awaited = approval.awaited(group, memory) if is_under_way else ""
+    if memory.rollout and awaited and awaited != group.resource.status.awaiting_approval:
+        rows.append(rollouts.approval_row(group, memory.rollout, awaited))
     status = group_status(snapshot, group, admissions, is_complete)
-    return GroupDecision(admissions, memory, status, roll, requeue, recount, tuple(rows))
+    status = status and replace(status, awaiting_approval=awaited)
+    return GroupDecision(admissions, memory, status, roll, requeue, recount, (*rows, *gates.rows), gates.is_due)
+
+
+def _with_proof(snapshot: GroupSnapshot) -> GroupSnapshot:
+    if snapshot.group is None or not snapshot.memory.has_passed_canary:
+        return snapshot
+    proven = approval.subject_of(snapshot.group, snapshot.memory)
+    return replace(snapshot, memory=replace(snapshot.memory, proven=proven))
 
 
 def _with_rollout_taken_up(snapshot: GroupSnapshot) -> GroupSnapshot:

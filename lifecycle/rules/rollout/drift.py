@@ -9,6 +9,7 @@ from lifecycle.model.objects import Node
 from lifecycle.model.operation import Kind, Operation
 from lifecycle.model.text import duration, format_rfc3339, parse_rfc3339
 from lifecycle.model.versions import is_same_text, satisfies
+from lifecycle.rules.rollout import reboot_check
 
 
 def last_renewed(node: Node) -> datetime:
@@ -46,6 +47,8 @@ def drift_reasons_of(node: Node, group: Group, now: datetime) -> dict[str, str]:
             drift_reasons[f"label {key}={wanted}"] = (
                 f"Label {key} {'missing' if current is None else current}, {wanted} required"
             )
+    if rules.reboot_required and (report := reboot_check.report_on(node)) and report.cause:
+        drift_reasons[reboot_check.CAUSE] = f"Reboot required: {report.cause}"
     if names.NEEDS_UPDATE in node.annotations:
         drift_reasons[names.NEEDS_UPDATE] = f"Annotation {names.NEEDS_UPDATE} is set"
     return drift_reasons | {key: line for key, (at, line) in _deadlines(node, group).items() if at <= now}

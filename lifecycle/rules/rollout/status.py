@@ -13,8 +13,9 @@ from lifecycle.model.snapshot import GroupSnapshot
 from lifecycle.model.text import join_truncated
 from lifecycle.model.view import GroupNode
 from lifecycle.rules.node.conditions import condition, merged
-from lifecycle.rules.rollout import rolling_out, slots
+from lifecycle.rules.rollout import gating, reboot_check, rolling_out, slots
 from lifecycle.rules.rollout.admission import Admissions
+from lifecycle.rules.safety import gates
 from lifecycle.rules.safety.check import Census
 from lifecycle.rules.safety.halted import halt_blocker
 from lifecycle.rules.safety.max_unhealthy import too_many_unhealthy
@@ -62,18 +63,24 @@ def _progressing(snapshot: GroupSnapshot, group: Group, admissions: Admissions) 
     ]
     overlapping = [member.name for member in admissions.snapshot.members if len(member.record.groups) > 1]
     has_no_provider = group.roll is not None and group.provider is None
+    blockers = [blocker for blocker in admissions.blockers if blocker.reason != gates.ASKING]
+    is_gated = any(blocker.reason == gates.CLOSED for blocker in blockers)
     lasting = [
         Blocker("InvalidSpec", group.problem, True) if group.problem else None,
         halt_blocker(group),
         Blocker("ProviderNotReady", problem, True) if (problem := snapshot.memory.provider_problem) else None,
+        gates.closed_blocker(closed) if (closed := gating.broken(snapshot)) and not is_gated else None,
         too_many_unhealthy(Census(admissions.snapshot)),
         Blocker("NoProvider", "A roll is asked for, but spec.provider is not set", True) if has_no_provider else None,
     ]
     held_back = [one.blocker for one in operations if one.blocker and one.blocker.is_deliberate]
     at_work = (one for one in operations if one.slot is Slot.HELD or one.is_adding_a_machine)
-    moving = [one for one in at_work if not (one.blocker and one.blocker.is_standstill)]
-    stopped = [*(blocker for blocker in admissions.blockers if blocker.is_standstill), *held_back]
-    causes = [*filter(None, lasting), *stopped, *([] if moving else [*stuck, *admissions.blockers])]
+    is_asking = len(blockers) < len(admissions.blockers)
+    moving = is_asking or any(not (one.blocker and one.blocker.is_standstill) for one in at_work)
+    stopped = [*(blocker for blocker in blockers if blocker.is_standstill), *held_back]
+    causes = [*filter(None, lasting), *stopped, *([] if moving else [*stuck, *blockers])]
+    if not moving and (unchecked := reboot_check.blocker_of(snapshot)):
+        causes.append(unchecked)
     if overlapping and not moving:
         causes.append(
             Blocker("OverlappingGroups", f"Also in another group, so left alone: {join_truncated(overlapping)}")

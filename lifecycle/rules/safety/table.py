@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
+from lifecycle.rules.safety.approval import approval
 from lifecycle.rules.safety.canary import canary
 from lifecycle.rules.safety.check import Proposal, SafetyCheck, Veto
 from lifecycle.rules.safety.control_plane_first import control_plane_first
 from lifecycle.rules.safety.fleet_budget import fleet_budget
 from lifecycle.rules.safety.fresh_view import fresh_view
+from lifecycle.rules.safety.gates import gates
 from lifecycle.rules.safety.group_budget import group_budget
 from lifecycle.rules.safety.halted import halted
 from lifecycle.rules.safety.max_surge import max_surge
@@ -26,6 +28,7 @@ SAFETY_CHECKS: tuple[SafetyCheck, ...] = (
     valid_spec,
     paused,
     halted,
+    approval,
     window,
     fresh_view,
     provider_ready,
@@ -41,6 +44,7 @@ SAFETY_CHECKS: tuple[SafetyCheck, ...] = (
     one_repair_at_a_time,
     group_budget,
     fleet_budget,
+    gates,  # last, so that they are asked only when nothing else stands in the way
 )
 
 

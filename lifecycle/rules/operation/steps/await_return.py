@@ -1,4 +1,4 @@
-"""The same Node, after its machine has booted."""
+"""The same Node, after its machine has booted or been updated in place."""
 
 from collections.abc import Iterable
 from datetime import timedelta
@@ -16,16 +16,17 @@ from lifecycle.model.workloads import Pod
 from lifecycle.rules.node.ownership import without_none
 from lifecycle.rules.operation import node_return, phases
 from lifecycle.rules.operation.step import Blocked, Do, Done, Halted, NodeState, Step, StepAnswer, StepContext, Switch
+from lifecycle.rules.operation.steps.call_provider import updates_in_place
 from lifecycle.rules.operation.waiting import (
     within_return_timeout,
 )
-from lifecycle.rules.rollout import drift
+from lifecycle.rules.rollout import drift, reboot_check
 
 JOB_REPORT_TIME = timedelta(seconds=10)
 
 
 class AwaitReturn(Step):
-    """Waits for a new boot ID, and for the node to be fit for pods."""
+    """Waits for a new boot ID, unless the update is in place, and for the node to be fit for pods."""
 
     phase, node = Phase.RETURNING, NodeState.CORDONED
     can_cancel = False
@@ -40,13 +41,13 @@ class AwaitReturn(Step):
                 operation.plan_without_its_node,
                 "the Node is gone" if node is None else "the Node is being deleted",
             )
-        if not ctx.has_rebooted:
+        is_in_place = updates_in_place(ctx)
+        if not ctx.has_rebooted and not is_in_place:
             return not_back(ctx, Blocker("Reboot", "Waiting for a new boot, or for the Node to go"))
         if snapshot.node_workloads is None:
             return Do(operation, Fetch.NODE_WORKLOADS)
-        trouble = node_return.trouble(
-            node, snapshot.node_workloads.pods, ctx.group, operation.before, snapshot.daemon_sets
-        )
+        before = operation.before and (operation.before if ctx.has_rebooted else replace(operation.before, runs={}))
+        trouble = node_return.trouble(node, snapshot.node_workloads.pods, ctx.group, before, snapshot.daemon_sets)
         if isinstance(trouble, Fetch):
             return Do(operation, trouble)
         if trouble:
@@ -55,7 +56,11 @@ class AwaitReturn(Step):
             return blocked
         updated = without_none({**node.annotations, **drift.annotations_after_update(node, operation)})
         if cause := same_cause(ctx, replace(node, metadata=replace(node.metadata, annotations=updated))):
+            if is_in_place:  # its kubelet may have yet to start again
+                return not_back(ctx, Blocker("UpToDate", f"Waiting for it to be up to date: {cause}"), work.POLICIES)
             return Halted(operation, f"still out of date on its return: {cause}")
+        if reboot_check.CAUSE in operation.drift_reasons and (doubt := reboot_check.doubt(node, ctx.group)):
+            return not_back(ctx, Blocker("RebootCheck", f"Waiting, as {doubt}"), work.POLICIES)
         return Done(operation, "it is back")
 
 

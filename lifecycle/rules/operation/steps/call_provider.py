@@ -7,6 +7,7 @@ from lifecycle.model import names, work
 from lifecycle.model.effects import Fetch
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import Blocker, Call, Kind, Operation, Phase, Plan
+from lifecycle.model.policy import Updates
 from lifecycle.model.provider import Outcome, Provider, ProviderAction, ProviderRequest
 from lifecycle.model.text import duration
 from lifecycle.rules.operation.node_return import before_of
@@ -58,6 +59,7 @@ class CallProvider(Step):
             and provider
             and provider.capabilities.can_withdraw
             and operation.call.outcome is not Outcome.FAILED
+            and not updates_in_place(ctx)
         ):
             return Done(operation, "the machine has booted anew")
         return ask(ctx, ProviderAction.UPDATE, replace_it=True)
@@ -100,6 +102,11 @@ def _count_from_this_boot(ctx: StepContext, node: Node) -> StepAnswer:
 def provider_in_use(ctx: StepContext) -> Provider | None:
     """An operation that was taken up from the marks, or from format 1, has none of its own."""
     return ctx.operation.provider or provider_of(ctx.group, ctx.operation.action)
+
+
+def updates_in_place(ctx: StepContext) -> bool:
+    provider = provider_in_use(ctx) if ctx.operation.kind is Kind.UPDATE else None
+    return provider is not None and provider.capabilities.updates is Updates.IN_PLACE
 
 
 def ask(ctx: StepContext, action: ProviderAction, *, replace_it: bool) -> StepAnswer:

@@ -1,6 +1,7 @@
 """The CustomResourceDefinitions, generated from the classes that read the resources."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -10,18 +11,21 @@ from lifecycle.model import names
 from lifecycle.model.gates import Gate, ResourceGate
 from lifecycle.model.groups import GroupStatus
 from lifecycle.model.objects import Condition
-from lifecycle.model.policy import FleetSpec, Freeze, GroupSpec, Window
+from lifecycle.model.policy import FleetSpec, Freeze, GroupSpec, HealthPolicy, Remedy, Updates, Window
+from lifecycle.model.provider import Capabilities
 from lifecycle.model.selector import Requirement
+from lifecycle.model.triggers import OWN_CONDITIONS, OWN_KEYS, Trigger, TriggerAction, When
 from lifecycle.providers.table import PROVIDERS, ProviderSpec
 
 Schema = dict[str, Any]
+IsAble = Callable[[Capabilities], bool]
 
 # The server's own date-time format lets through some times that are not RFC 3339.
 _INSTANT = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:]{8}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$"
 _PROVIDERS = {driver.name: driver.capabilities for driver in PROVIDERS}
 _NO_SURGE = "(type(self.rollout.maxSurge) == int ? self.rollout.maxSurge == 0 : self.rollout.maxSurge in ['0%', '00%'])"
 
-_LIST_KEYS: Mapping[type, str] = {Condition: "type", Gate: "name"}
+_LIST_KEYS: Mapping[type, str] = {Condition: "type", Gate: "name", Trigger: "name"}
 
 # Conditions are shared with Nodes, so their class carries no text for `kubectl explain`.
 _CONDITION_DOCS = {
@@ -45,6 +49,20 @@ def _exactly_one(what: str, fields: list[str]) -> Schema:
     return _rule(f"{given} == 1", f"name exactly one {what}: {', '.join(fields)}")
 
 
+def _has_provider(is_able: IsAble) -> str:
+    able = (f"has(self.provider.{name})" for name, capabilities in _PROVIDERS.items() if is_able(capabilities))
+    return f"has(self.provider) && ({' || '.join(able)})"
+
+
+_REMEDIES: Mapping[Remedy, IsAble] = {
+    Remedy.REBOOT: lambda can: can.updates is not Updates.REPLACE,
+    Remedy.FENCE: lambda can: can.can_fence,
+}
+_TRIGGER_ACTIONS: Mapping[TriggerAction, IsAble] = {
+    TriggerAction.UPDATE: lambda _: True,
+    TriggerAction.REPLACE: lambda can: can.can_terminate,
+}
+
 # What `read_group` would report as a problem, refused before it is stored.
 _RULES: Mapping[type, list[Schema]] = {
     Requirement: [
@@ -56,6 +74,27 @@ _RULES: Mapping[type, list[Schema]] = {
     Gate: [_exactly_one("of these", ["prometheus", "resource", "webhook"])],
     ResourceGate: [
         _rule("self.apiVersion != 'v1' || self.kind.lowerAscii() != 'secret'", "a gate cannot read a Secret", ".kind")
+    ],
+    When: [
+        _exactly_one("of these", ["condition", "taint", "label"]),
+        _rule(
+            f"!(has(self.condition) && self.condition in {json.dumps(OWN_CONDITIONS)})"
+            f" && !(has(self.taint) && self.taint in {json.dumps(OWN_KEYS)})",
+            "nodelife's own work sets that, so the trigger would never clear",
+        ),
+    ],
+    Trigger: [
+        _rule(
+            "!has(self.deadline) || self.action in ['Drain', 'Replace']", "a deadline goes only with Drain or Replace"
+        )
+    ],
+    HealthPolicy: [
+        _rule(
+            "self.remediation.all(a, self.remediation.exists_one(b, a == b)) && "
+            "(!('Replace' in self.remediation) || self.remediation[size(self.remediation) - 1] == 'Replace')",
+            "have each remedy once, and nothing after Replace",
+            ".remediation",
+        )
     ],
     Freeze: [_rule("self.until > self.from", "a freeze must end after it begins")],
     Window: [
@@ -78,6 +117,22 @@ _RULES: Mapping[type, list[Schema]] = {
             f"type(self.rollout.maxUnavailable) != int || self.rollout.maxUnavailable != 0 || !{_NO_SURGE}",
             "maxUnavailable and maxSurge are both 0, so nothing could ever start",
             ".rollout",
+        ),
+        *(
+            _rule(
+                f"!self.health.repair || !('{remedy}' in self.health.remediation) || {_has_provider(is_able)}",
+                f"the group's provider cannot {remedy.lower()} a machine",
+                ".health.remediation",
+            )
+            for remedy, is_able in _REMEDIES.items()
+        ),
+        *(
+            _rule(
+                f"!has(self.triggers) || self.triggers.all(one, one.action != '{action}') || {_has_provider(is_able)}",
+                f"a trigger needs a provider that can {action.lower()} a machine",
+                ".triggers",
+            )
+            for action, is_able in _TRIGGER_ACTIONS.items()
         ),
         *(
             _rule(
@@ -135,7 +190,7 @@ def _union(members: list[inspect.Type]) -> Schema:
 
 
 def _list(kind: inspect.VarTupleType) -> Schema:
-    schema = _given(type="array", items=_schema(kind.item_type), maxItems=kind.max_length)
+    schema = _given(type="array", items=_schema(kind.item_type), minItems=kind.min_length, maxItems=kind.max_length)
     if isinstance(kind.item_type, inspect.StructType) and (key := _LIST_KEYS.get(kind.item_type.cls)):
         return schema | {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [key]}
     return schema

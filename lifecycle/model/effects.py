@@ -136,6 +136,12 @@ class RemoveNode(Struct, frozen=True):
     """Delete the Node, and whatever its dead kubelet can no longer clean up."""
 
 
+class DeletePods(Struct, frozen=True):
+    """At once, as their machine is confirmed off."""
+
+    pods: tuple[Pod, ...]
+
+
 class PostHalt(Struct, frozen=True):
     group: Group
     halt: Halt
@@ -152,6 +158,7 @@ Effect = (
     | Withdraw
     | CallProvider
     | RemoveNode
+    | DeletePods
     | PostHalt
 )
 

@@ -1,7 +1,7 @@
 """NodeGroups and the Fleet as they stand in the cluster: spec, requests in annotations, and status."""
 
 import zoneinfo
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -12,13 +12,15 @@ from msgspec.structs import replace
 from lifecycle.model import names
 from lifecycle.model.audit import Actor
 from lifecycle.model.decoding import bound_times, decode_annotation
+from lifecycle.model.gates import Gate
 from lifecycle.model.objects import HasConditions, Object, Part
-from lifecycle.model.policy import FleetSpec, GroupSpec, Start
+from lifecycle.model.policy import FleetSpec, GroupSpec, Remedy, Start, Updates
 from lifecycle.model.provider import Provider
 from lifecycle.model.selector import Selector
 from lifecycle.model.signatures import asker, signed, split_signature
 from lifecycle.model.spec import Instant, doc
 from lifecycle.model.text import digest, duration, parse_rfc3339, slug
+from lifecycle.model.triggers import Trigger, TriggerAction
 
 
 class GroupStatus(HasConditions, frozen=True, omit_defaults=False):
@@ -213,13 +215,33 @@ def _problem(spec: GroupSpec, provider: Provider | None) -> str:
         return "spec.rollout.maxUnavailable and maxSurge are both 0, so nothing could ever start"
     if any(freeze.until <= freeze.start for freeze in rollout.freezes):
         return "A freeze in spec.rollout.freezes ends before it begins"
-    if problem := next((gate.problem for gate in rollout.gates if gate.problem), ""):
+    if problem := _problem_among(rollout.gates, "spec.rollout.gates") or _problem_among(spec.triggers, "spec.triggers"):
         return problem
-    if len({gate.name for gate in rollout.gates}) < len(rollout.gates):
-        return "Two gates in spec.rollout.gates have the same name"
+    if problem := _beyond_the_provider(spec, provider):
+        return problem
     for window in rollout.windows:
         try:
             zoneinfo.ZoneInfo(window.time_zone)
         except zoneinfo.ZoneInfoNotFoundError, ValueError, OSError:
             return f"Unknown time zone {window.time_zone!r}; use an IANA name such as Europe/Berlin"
+    return ""
+
+
+def _problem_among(named: Sequence[Gate | Trigger], field: str) -> str:
+    is_ambiguous = len({one.name for one in named}) < len(named)
+    return next((one.problem for one in named if one.problem), f"Two of {field} have the same name" * is_ambiguous)
+
+
+def _beyond_the_provider(spec: GroupSpec, provider: Provider | None) -> str:
+    remedies, can = spec.health.remediation, provider.capabilities if provider else None
+    if len(set(remedies)) < len(remedies) or Remedy.REPLACE in remedies[:-1]:
+        return "spec.health.remediation may have each remedy once, and nothing after Replace"
+    if spec.health.repair and Remedy.REBOOT in remedies and not (can and can.updates in (None, Updates.REBOOT)):
+        return "spec.health.remediation has Reboot, which needs a provider whose update is a reboot"
+    if spec.health.repair and Remedy.FENCE in remedies and not (can and can.can_fence):
+        return "spec.health.remediation has Fence, which needs a provider that controls power, as redfish does"
+    for trigger in spec.triggers:
+        is_able = can and (can.can_terminate or trigger.action is TriggerAction.UPDATE)
+        if trigger.action in (TriggerAction.UPDATE, TriggerAction.REPLACE) and not is_able:
+            return f"Trigger {trigger.name} needs a provider that can {trigger.action.lower()} a machine"
     return ""

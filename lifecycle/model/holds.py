@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from lifecycle.model import limits, names
-from lifecycle.model.audit import Actor
+from lifecycle.model.audit import Actor, rule
 from lifecycle.model.decoding import bound_times
 from lifecycle.model.policy import Behavior, DrainPolicy, OnTimeout
 from lifecycle.model.selector import Selector, parse_selector
@@ -62,6 +62,7 @@ class Hold(Struct, frozen=True):
     user: str = ""  # who has signed it
     at: datetime | None = None
     until: datetime | None = None
+    deadline: datetime | None = None  # if a trigger holds it, as its machine goes then
 
     def has_begun(self, now: datetime) -> bool:
         return self.at is None or self.at <= now
@@ -75,11 +76,13 @@ class Hold(Struct, frozen=True):
 
     @property
     def actor(self) -> Actor:
+        if self.deadline:
+            return rule(self.key, self.reason)
         return asker(self.holder, self.reason, self.user, self.digest)
 
     @property
     def asks_for_drain(self) -> bool:
-        return self.key.startswith(names.DRAIN_PREFIX)
+        return self.key.startswith(names.DRAIN_PREFIX) or self.deadline is not None
 
 
 def period_of(at: datetime | None, until: datetime | None) -> str:
@@ -144,7 +147,7 @@ def read_fields(typed: Mapping[str, Any]) -> dict[str, Any]:
     for name in fields.keys() & _DURATIONS:
         fields[name] = str(fields[name])
         duration(fields[name])
-    for rule in fields["rules"] if isinstance(fields.get("rules"), list) else ():
-        if isinstance(rule, dict) and isinstance(behavior := rule.get("behavior"), str):
-            rule["behavior"] = choice(Behavior, behavior) or behavior
+    for one in fields["rules"] if isinstance(fields.get("rules"), list) else ():
+        if isinstance(one, dict) and isinstance(behavior := one.get("behavior"), str):
+            one["behavior"] = choice(Behavior, behavior) or behavior
     return fields

@@ -59,6 +59,8 @@ class Marks(Part, frozen=True, tag_field="version", tag=VERSION):
     holds: Mapping[str, str] = {}  # the requests served under that cordon: key to digest
     operation: OperationMark | None = None
     quarantined: bool = False  # cordoned as Failed and preserved; stays so until it is Running
+    trigger: str = ""  # cordoned for this one; stays so from one operation to the next, until it clears
+    fenced: bool = False  # its machine was confirmed off, and we have said so with the out-of-service taint
     surge_node: str = msgspec.field(default="", name="standIn")  # the UID of the surge node that was added for this one
 
 

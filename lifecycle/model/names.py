@@ -35,6 +35,8 @@ FAILED = f"{GROUP}/failed"
 CONTROL_PLANE_PEERS = f"{GROUP}/control-plane-peers"
 MACHINE_SHIELD = f"{GROUP}/machine-shield"
 LAST_JOB = f"{GROUP}/last-job"
+LAST_RESET = f"{GROUP}/last-reset"
+REMEDIES = f"{GROUP}/remedies"
 REBOOT_CHECK = f"{GROUP}/reboot-check"  # also the label of the pods that do it
 FINALIZER = f"{GROUP}/drain"
 UPDATE_TAINT = f"{GROUP}/scheduled-for-update"
@@ -67,6 +69,8 @@ NODE_CONDITIONS = (DRAIN_IN_PROGRESS, DRAINED, TERMINATING, PRESERVED, UP_TO_DAT
 UPDATE_REASON = "NodelifeUpdate"
 NO_UPDATE_REASON = "NoNodelifeUpdate"
 
+TRIGGER_PREFIX = "trigger/"  # of a trigger's name, as an actor and as the cause of an operation
+
 # Reasons for a termination.
 SCALE_DOWN = "ScaleDown"
 UNHEALTHY = "Unhealthy"
@@ -82,6 +86,7 @@ ETCD_ROLE = "node-role.kubernetes.io/etcd"
 CONTROL_PLANE_ROLES = frozenset((*API_SERVER_ROLES, ETCD_ROLE))
 ZONE = "topology.kubernetes.io/zone"
 UNSCHEDULABLE_TAINT = "node.kubernetes.io/unschedulable"
+OUT_OF_SERVICE_TAINT = "node.kubernetes.io/out-of-service"
 MIRROR_POD = "kubernetes.io/config.mirror"
 POD_TEMPLATE_HASH = "pod-template-hash"
 JOB_NAME = "batch.kubernetes.io/job-name"
@@ -102,7 +107,8 @@ NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreacha
 # These tell of a passing state, so a node that had one is no excuse for the next to have it.
 PASSING_TAINTS = (
     *NOT_READY_TAINTS,
-    *(f"node.kubernetes.io/{state}" for state in ("network-unavailable", "out-of-service")),
+    OUT_OF_SERVICE_TAINT,
+    "node.kubernetes.io/network-unavailable",
     *(f"node.kubernetes.io/{resource}-pressure" for resource in ("memory", "disk", "pid")),
     "node.cloudprovider.kubernetes.io/shutdown",
     "node.cloudprovider.kubernetes.io/uninitialized",

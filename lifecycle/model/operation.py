@@ -17,6 +17,12 @@ class Kind(StrEnum):
     UPDATE = "update"
     TERMINATE = "terminate"
     PRESERVE = "preserve"
+    TRIGGER = "trigger"  # a trigger's cordon or drain, within the budget
+    REPAIR = "repair"  # that keeps the machine
+
+    @property
+    def ends_with_a_provider(self) -> bool:
+        return self in (Kind.UPDATE, Kind.TERMINATE, Kind.REPAIR)
 
 
 class Plan(StrEnum):
@@ -24,6 +30,9 @@ class Plan(StrEnum):
 
     DRAIN = "Drain"
     QUARANTINE = "Quarantine"
+    TRIGGERED_CORDON = "TriggeredCordon"
+    TRIGGERED_DRAIN = "TriggeredDrain"
+    FENCE = "Fence"
     UPDATE = "Update"
     SURGE_REPLACE = "SurgeReplace"
     REMOVE_SURGED = "RemoveSurged"  # a cancelled operation has added the surge node already
@@ -48,6 +57,7 @@ class Slot(StrEnum):
 
 class Phase(StrEnum):
     STARTING = "Starting"
+    CORDONED = "Cordoned"
     PRE_DRAIN = "PreDrain"
     DRAINING = "Draining"
     DRAINED = "Drained"
@@ -156,12 +166,20 @@ class Health(StrEnum):
 
 
 class RequestedAction(StrEnum):
-    """What a node would have a slot for."""
+    """What a node would have a slot for, in the order in which they get one."""
 
     TERMINATE = "terminate"
-    REPAIR = "repair"
+    FENCE = "fence"
+    REBOOT = "reboot"
+    REPAIR = "repair"  # by replacing it
     QUARANTINE = "quarantine"
+    DRAIN = "drain"
+    CORDON = "cordon"
     UPDATE = "update"
+
+    @property
+    def is_repair(self) -> bool:
+        return self in (RequestedAction.FENCE, RequestedAction.REBOOT, RequestedAction.REPAIR)
 
 
 class Call(Stored, frozen=True):
@@ -244,8 +262,8 @@ class Operation(Versioned, frozen=True, rename=_OPERATION_KEYS):
 
     @property
     def can_leave_pods_behind(self) -> bool:
-        """Pods that never stop may still run. Only ending their machine, or keeping it aside, can go on regardless."""
-        return self.kind in (Kind.TERMINATE, Kind.PRESERVE)
+        """Pods that never stop may still run. Only stopping their machine, or keeping it aside, goes on regardless."""
+        return self.kind in (Kind.TERMINATE, Kind.REPAIR, Kind.PRESERVE)
 
     @property
     def is_adding_a_machine(self) -> bool:
@@ -271,6 +289,10 @@ class NodeRecord(Versioned, frozen=True, rename=_RECORD_KEYS):
     termination_reason: str = ""
     terminated_by: Actor | None = None
     preserved_by: Actor | None = None
+    triggered_by: Actor | None = None  # if one of its group's triggers asks for the action
+    matched_since: Mapping[str, datetime] = {}  # by trigger: when we first saw the node match it
+    declined_triggers: tuple[str, ...] = ()  # a person has uncordoned it under these, and it still matches
+    is_flagged: bool = False  # it matches a trigger that has no deadline
     skip: str = ""  # why it is passed over
     provider_problem: str = ""
     reboot_check_problem: str = ""

@@ -12,6 +12,7 @@ from lifecycle.model.gates import Gate
 from lifecycle.model.selector import Selector
 from lifecycle.model.spec import Duration, Instant, Name, Spec, doc
 from lifecycle.model.text import duration
+from lifecycle.model.triggers import Trigger
 
 SHELL_IMAGE = "busybox:1.37"
 
@@ -42,6 +43,12 @@ class Updates(StrEnum):
     REBOOT = "Reboot"
     REPLACE = "Replace"
     IN_PLACE = "InPlace"
+
+
+class Remedy(StrEnum):
+    REBOOT = "Reboot"
+    FENCE = "Fence"
+    REPLACE = "Replace"
 
 
 class Approval(StrEnum):
@@ -156,7 +163,10 @@ class HealthPolicy(Spec, frozen=True):
         "DiskPressure",
         "NetworkUnavailable",
     )
-    repair: Annotated[bool, doc("Terminate and replace Failed members, one at a time.")] = False
+    repair: Annotated[bool, doc("Repair Failed members, one at a time.")] = False
+    remediation: Annotated[
+        tuple[Remedy, ...], doc("What a repair tries, in order and each once.", min_length=1, max_length=len(Remedy))
+    ] = (Remedy.REPLACE,)
     max_unhealthy: Annotated[
         Amount, doc("With more unhealthy members than this, automation halts. A percentage rounds up.")
     ] = "20%"
@@ -175,6 +185,9 @@ class GroupSpec(Spec, frozen=True):
     drain: Annotated[DrainPolicy, doc("How members are drained.")] = DrainPolicy()
     hooks: Annotated[Hooks, doc("Hook annotations to stamp on the node for each operation.")] = Hooks()
     health: Annotated[HealthPolicy, doc("When a member is Failed, and what happens then.")] = HealthPolicy()
+    triggers: Annotated[
+        tuple[Trigger, ...], doc("What to do about a condition, a taint or a label.", max_length=limits.TRIGGERS)
+    ] = ()
     preservation: Annotated[Preservation, doc("Keeping failed members for diagnosis.")] = Preservation()
     drain_on_delete: Annotated[bool, doc("Hold `kubectl delete node` with a finalizer until drained.")] = False
     provider: Annotated[dict[str, Any] | None, doc("What acts on the machines. Exactly one kind.")] = None

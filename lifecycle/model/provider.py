@@ -26,6 +26,7 @@ class Capabilities(Struct, frozen=True, omit_defaults=True):
     updates: Updates | None = None  # None: it may reboot or replace
     can_terminate: bool = True
     can_surge: bool = False
+    can_fence: bool = False  # it switches a machine off and on, and says "done" only of one that it sees so
     can_withdraw: bool = False  # a request that it has yet to carry out is taken back before the uncordon
     surges_by_detaching: bool = False  # its pool then counts the surge node, and no longer the old one
     confirms_the_end: bool = False  # of a machine that it updates, so it is still asked once the Node has gone
@@ -54,6 +55,8 @@ class ProviderAction(StrEnum):
     UPDATE = "update"
     TERMINATE = "terminate"
     SURGE = "surge"
+    POWER_OFF = "power off"
+    POWER_ON = "power on"
 
 
 class Intent(Struct, frozen=True):
@@ -72,6 +75,7 @@ class ProviderRequest(Struct, frozen=True):
     target: Target
     idempotency_key: str  # the same on every repeat
     timeout: timedelta  # after this, it must not begin
+    is_accepted: bool = False  # an earlier call has been answered with WORKING
 
 
 class Outcome(StrEnum):
@@ -88,6 +92,7 @@ class Answer(Struct, frozen=True):
     was_turned_away: bool = False  # this call did not take the request in, though an earlier one may have
     is_anothers_doing: bool = False  # the machine is being ended, and no call of ours has brought that about
     is_not_replaced: bool = False  # with DONE: another machine comes only if pods need one
+    poll_seconds: float | None = None  # with WORKING, if it is worth asking again that soon
 
 
 class Shield(StrEnum):

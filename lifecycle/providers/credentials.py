@@ -22,12 +22,15 @@ class Secret(Part, frozen=True):
     data: Mapping[str, bytes] = {}
 
 
-def read_secret(api: Api, ref: SecretRef) -> bytes:
+def read_entries(api: Api, name: str, namespace: str) -> Mapping[str, bytes]:
     """Read on every use, so that a rotated Secret takes effect at once."""
-    secret = api.find(paths.of(paths.SECRETS, ref.name, ref.namespace), Secret)
-    if secret is None:
-        raise NodelifeError(f"Secret {ref.namespace}/{ref.name} does not exist")
-    if not (value := secret.data.get(ref.key, b"")).strip():
+    if (secret := api.find(paths.of(paths.SECRETS, name, namespace), Secret)) is None:
+        raise NodelifeError(f"Secret {namespace}/{name} does not exist")
+    return secret.data
+
+
+def read_secret(api: Api, ref: SecretRef) -> bytes:
+    if not (value := read_entries(api, ref.name, ref.namespace).get(ref.key, b"")).strip():
         raise NodelifeError(f"Secret {ref.namespace}/{ref.name} has nothing under the key {ref.key}")
     return value
 

@@ -9,7 +9,7 @@ from lifecycle.model.groups import Group, Resource, parse_group
 from lifecycle.model.objects import Metadata
 from lifecycle.model.provider import Provider
 from lifecycle.model.spec import Spec, doc
-from lifecycle.providers import aws, cluster_api, gardener, job, karpenter, webhook
+from lifecycle.providers import aws, cluster_api, gardener, job, karpenter, redfish, webhook
 from lifecycle.providers.driver import Driver
 from lifecycle.providers.guard import Guarded, RefusedError
 
@@ -20,6 +20,7 @@ PROVIDERS: tuple[type[Driver[Any]], ...] = (
     gardener.Gardener,
     karpenter.Karpenter,
     aws.Aws,
+    redfish.Redfish,
 )
 
 _BY_NAME = {driver.name: driver for driver in PROVIDERS}

@@ -10,7 +10,7 @@ from lifecycle.kube.errors import ApiError
 from lifecycle.model import names, work
 from lifecycle.model.errors import DeferredError
 from lifecycle.model.groups import Group
-from lifecycle.model.operation import Operation
+from lifecycle.model.operation import Kind, Operation
 from lifecycle.model.snapshot import GroupMemory, GroupSnapshot, RolloutRecord
 from lifecycle.model.view import GroupNode
 from lifecycle.model.work import Wakes
@@ -108,7 +108,7 @@ def _store(tx: Records, wakes: Wakes, snapshot: GroupSnapshot, decision: GroupDe
     for operation in decision.admissions.starts:
         member = members[operation.node_uid]
         if member.operation:
-            _supersede(tx, member.operation, snapshot.now)
+            _supersede(tx, member.operation, operation, snapshot.now)
         tx.save_operation(operation)
         tx.record(phases.rows_for(None, operation))
         wakes.add(_key(member))
@@ -120,8 +120,8 @@ def _store(tx: Records, wakes: Wakes, snapshot: GroupSnapshot, decision: GroupDe
     wakes.add_all(map(_key, decision.recount), urgent=False)
 
 
-def _supersede(tx: Records, operation: Operation, now: datetime) -> None:
-    result = cancel(operation, now, "its termination takes over")
+def _supersede(tx: Records, operation: Operation, by: Operation, now: datetime) -> None:
+    result = cancel(operation, now, f"its {'repair' if by.kind is Kind.REPAIR else 'termination'} takes over")
     tx.save_operation(result.operation)
     tx.record(phases.rows_for(operation, result.operation, result.why))
 

@@ -45,6 +45,7 @@ def _as_safety_checks_see(record: NodeRecord, operation: Operation | None) -> ob
     is_in_line = record.action if record.action is not RequestedAction.UPDATE or record.surge_node else None
     return (
         is_down,
+        record.is_flagged,
         record.is_preserved,
         record.neighbour and record.neighbour.doing,
         is_in_line,

@@ -8,6 +8,7 @@ from lifecycle.model import work
 from lifecycle.model.effects import (
     CallProvider,
     CheckProvider,
+    DeletePods,
     Effect,
     Evict,
     Fetch,
@@ -81,7 +82,7 @@ def _callee(ctx: ReconcileContext, snapshot: NodeSnapshot, effect: Effect) -> Pr
         case Evict():
             pods = [*(one.pod for one in effect.removals), *(one.pod for one in effect.detachments)]
             return work.admission(*(pod.metadata.namespace for pod in pods))
-        case RemoveNode() | Withdraw():
+        case RemoveNode() | DeletePods() | Withdraw():
             return work.admission("leftover pods")
         case WriteNode() | PostHalt() if ctx.claim.failures:  # the first try may be a person's cordon
             return work.admission("failing writes")
@@ -114,6 +115,9 @@ def _take(ctx: ReconcileContext, journal: Journal, snapshot: NodeSnapshot, effec
             return writes.call_provider(ctx, journal, snapshot, effect)
         case RemoveNode():
             return writes.remove_node(ctx, journal, snapshot)
+        case DeletePods():
+            writes.delete_pods(ctx, journal, effect.pods)
+            return replace(snapshot, has_evicted=True)
         case ShieldMachine():
             return machine.shield(ctx, journal, snapshot, effect)
         case PostHalt():

@@ -99,7 +99,11 @@ def with_provider_checked(ctx: ReconcileContext, snapshot: NodeSnapshot, check: 
     if node is None or group is None or group.provider is None:
         return replace(snapshot, provider_problem="")
     action, is_replaced = ProviderAction.TERMINATE, check.termination_reason == names.UNHEALTHY
-    if check.action is RequestedAction.UPDATE and not _has_surge_node(ctx, node):
+    if check.action is RequestedAction.FENCE:
+        action = ProviderAction.POWER_OFF
+    elif check.action is RequestedAction.REBOOT or (
+        check.action is RequestedAction.UPDATE and not _has_surge_node(ctx, node)
+    ):
         action, is_replaced = ProviderAction.UPDATE, True
     intent = Intent(action, is_replaced, target_of(node, node.boot_id))
     return replace(snapshot, provider_problem=ctx.provider_for(group.provider).check(intent))

@@ -1,5 +1,7 @@
 """The outside writes of a node's pass, evictions aside. Each is declared before it is made, and settled after."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from lifecycle.kube import paths
@@ -12,6 +14,7 @@ from lifecycle.model.groups import halt_key
 from lifecycle.model.marks import as_annotation
 from lifecycle.model.objects import Node
 from lifecycle.model.snapshot import NodeSnapshot
+from lifecycle.model.workloads import Pod
 from lifecycle.reconcile.context import ReconcileContext
 from lifecycle.reconcile.journal import Journal
 from lifecycle.reconcile.reads import reread
@@ -72,7 +75,7 @@ def call_provider(
 
 def remove_node(ctx: ReconcileContext, journal: Journal, snapshot: NodeSnapshot) -> NodeSnapshot:
     """The machine is confirmed gone, so nothing else will ever finish its pods or detach its volumes."""
-    operation, before = journal.current, snapshot.node
+    before = snapshot.node
     pods = ctx.cluster.pods_on(snapshot.name, since=None)
     attachments = ctx.cluster.attachments_on(snapshot.name)
     node = ctx.cluster.find_node(snapshot.name)  # after the lists, so that they cannot be a successor's
@@ -80,9 +83,7 @@ def remove_node(ctx: ReconcileContext, journal: Journal, snapshot: NodeSnapshot)
         return replace(reread(ctx, journal, snapshot), has_removed_node=True)
     if node and before and node.boot_id != before.boot_id:
         return reread(ctx, journal, snapshot)
-    for pod in pods:
-        row = phases.row_of(operation, pod_row(pod, snapshot.uid, Action.DELETE_POD, operation.actor))
-        _delete(ctx, journal, PendingWrite((row,), pod_path(pod), pod.uid, removes=True), grace_seconds=0)
+    delete_pods(ctx, journal, pods)
     for one in (one for one in attachments if not one.is_deleting):
         row = _row(journal, Action.DELETE_ATTACHMENT, "Deleted", attachment=one.name)
         _delete(ctx, journal, PendingWrite((row,), paths.of(paths.ATTACHMENTS, one.name), one.uid, removes=True))
@@ -93,6 +94,13 @@ def remove_node(ctx: ReconcileContext, journal: Journal, snapshot: NodeSnapshot)
     ):
         snapshot = replace(snapshot, has_removed_node=True)
     return reread(ctx, journal, snapshot)
+
+
+def delete_pods(ctx: ReconcileContext, journal: Journal, pods: Iterable[Pod]) -> None:
+    operation = journal.current
+    for pod in pods:
+        row = phases.row_of(operation, pod_row(pod, operation.node_uid, Action.DELETE_POD, operation.actor))
+        _delete(ctx, journal, PendingWrite((row,), pod_path(pod), pod.uid, removes=True), grace_seconds=0)
 
 
 def _deletion(journal: Journal, node: Node) -> PendingWrite:

@@ -61,7 +61,7 @@ def disruptors(tx: Tx, workloads: Iterable[str], node_uid: str, since: datetime)
                state->'drain' ? 'waits_for_others'
         FROM recent, unnest(CAST(:workloads AS text[])) AS workload
         WHERE node_uid <> :uid AND phase <> '{Phase.HALTED}' AND NOT is_stuck
-          AND (kind IN ('{Kind.UPDATE}', '{Kind.TERMINATE}') OR phase = '{Phase.DRAINING}')
+          AND (kind IN ('{Kind.UPDATE}', '{Kind.TERMINATE}', '{Kind.REPAIR}') OR phase = '{Phase.DRAINING}')
           AND state->'drain'->'ready_before' ? workload
         """,
         workloads=list(workloads),

@@ -31,7 +31,8 @@ QUEUE = f"""
     FROM members m JOIN nodes n USING (cluster, uid)
     LEFT JOIN objects g ON g.cluster = m.cluster AND g.kind = '{work.NODE_GROUP}' AND g.name = m.state -> 'groups' ->> 0
                        AND g.body -> 'spec' -> 'rollout' -> 'oneZoneAtATime' = 'true'
-    WHERE (:cluster = '' OR m.cluster = :cluster) AND m.state ? 'want' AND NOT m.state ? 'skip' AND NOT EXISTS (
+    WHERE (:cluster = '' OR m.cluster = :cluster) AND NOT m.state ? 'skip'
+      AND m.state ->> 'want' <> '{RequestedAction.CORDON}' AND NOT EXISTS (
         SELECT FROM operations o WHERE o.cluster = m.cluster AND o.node_uid = m.uid AND o.finished_at IS NULL
            AND (o.kind <> '{Kind.DRAIN}' OR o.phase <> '{Phase.DRAINED}'))
 """

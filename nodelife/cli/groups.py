@@ -19,6 +19,8 @@ from nodelife.cli.common import Context, Kubeconfig, cluster, say
 from nodelife.cli.stamping import annotate_group, stamped
 from nodelife.cli.targets import find_fleet, find_group, object_name
 
+_SPENT = {names.DECLINED_AT: "updated", names.REMEDIES: "repaired"}
+
 GroupName = Annotated[str | None, typer.Argument(metavar="[GROUP]", help="Without one, the whole fleet.")]
 
 
@@ -85,7 +87,7 @@ def retry(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Clear a node's halt, take up an update that was declined, or go on without a control-plane node that has gone."""
+    """Clear a node's halt, take up an update or a repair again, or go on without a lost control-plane node."""
     api = cluster(kubeconfig, context)
     groups, is_complete = fetch_groups(api), True
     for name in map(object_name, nodes):
@@ -95,9 +97,9 @@ def retry(
             say(f"{name}: its halt of group {group.name} is cleared")
         node = api.find(paths.of(paths.NODES, name), Node)  # the node behind a halt may be gone
         is_forgotten = node is None and _forget_control_plane_node(api, name)
-        if node and names.DECLINED_AT in node.annotations:
-            annotate(api, paths.NODES, node, stamped(api, {names.DECLINED_AT: None}))
-            say(f"{name}: it may be updated again")
+        if node and (spent := [key for key in _SPENT if key in node.annotations]):
+            annotate(api, paths.NODES, node, stamped(api, dict.fromkeys(spent)))
+            say(f"{name}: it may be {' and '.join(_SPENT[key] for key in spent)} again")
         elif not halted and not is_forgotten:
             say(f"{name}: nothing to retry. `nodelife status` lists the halts", error=True)
             is_complete = False

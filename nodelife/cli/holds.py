@@ -103,6 +103,8 @@ def _why_cordoned(node: Node) -> str:
     marks = marks_to_show(node)
     if holds := [hold for hold in read_holds(node.annotations) if hold.at is None or hold.key in marks.holds]:
         return f"held by {join_truncated({hold.holder for hold in holds}, 10)}"
+    if marks.trigger:
+        return f"{marks.trigger}; `kubectl uncordon` overrules that"
     if marks.operation:
         return f"its {marks.operation.kind} is under way"
     if has_foreign_cordon(node, marks):

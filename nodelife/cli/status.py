@@ -20,6 +20,7 @@ from lifecycle.model.termination import terminated_by
 from lifecycle.model.text import count, format_rfc3339, printable
 from lifecycle.providers.table import client_for
 from lifecycle.rules.health.preservation import preserved_by
+from lifecycle.rules.health.remedies import tried_on
 from lifecycle.rules.neighbours.table import BY_NAME, activity_on, signs_on
 from lifecycle.rules.node.activity import activity_of
 from lifecycle.rules.node.machine import IN_PLACE, reading_of
@@ -68,6 +69,11 @@ def _describe_node(node: Node, groups: tuple[Group, ...], theirs: Activity | Non
         ],
         "operation": marks.operation,
         "activity": own or str(theirs or ""),
+        "trigger": marks.trigger.removeprefix("Trigger ")
+        or ", ".join(
+            key.removeprefix(names.TRIGGER_PREFIX) for key in marks.holds if key.startswith(names.TRIGGER_PREFIX)
+        ),
+        "remediesTried": tried_on(node).remedies,
         "failed": node.annotations.get(names.FAILED, ""),
         "preservedBy": _asked(preserved_by(node.annotations)),
         "terminatedBy": _asked(terminated_by(node.annotations.get(names.TERMINATE, ""))),
@@ -159,7 +165,8 @@ def _state(node: dict[str, Any]) -> str:
 def _requests(node: dict[str, Any]) -> list[tuple[str, str]]:
     """Why it has Failed, and who has asked for what, other than holds."""
     asked = (("Preserve", node["preservedBy"]), ("Terminate", node["terminatedBy"]))
-    return [("Failed", node["failed"])] * bool(node["failed"]) + [
+    causes = (("Failed", node["failed"]), ("Tried", ", ".join(node["remediesTried"])), ("Trigger", node["trigger"]))
+    return [(what, text) for what, text in causes if text] + [
         (what, f"asked by {one['user'] or 'someone'}" + (f": {one['reason']}" if one["reason"] else ""))
         for what, one in asked
         if one

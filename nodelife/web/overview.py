@@ -110,7 +110,11 @@ def by_urgency(nodes: list[NodeNow]) -> list[NodeNow]:
 
 def is_at_rest(operation: Summary) -> bool:
     """It has done its work, and lasts until someone lets go."""
-    return operation.phase == Phase.DRAINED and operation.kind in (Kind.DRAIN, Kind.PRESERVE)
+    return operation.phase in (Phase.CORDONED, Phase.DRAINED) and operation.kind in (
+        Kind.DRAIN,
+        Kind.PRESERVE,
+        Kind.TRIGGER,
+    )
 
 
 def _counts(nodes: list[NodeNow]) -> dict[str, int]:

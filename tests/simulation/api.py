@@ -92,6 +92,18 @@ class Api:
     def fetch_fleet(self):
         return read_fleet(self.cluster.fleet)
 
+    def closed_gates(self, gates):
+        self.world.service.yield_turn()
+        closed = self.world.automation.ask(gates)
+        self.world.service.yield_turn()
+        return closed
+
+    def sync_reboot_check(self, group):
+        return ""
+
+    def attached_claims(self, node_name, keys, *, since):
+        return frozenset()
+
     def find_bodies(self, paths):
         return [msgspec.json.decode(msgspec.json.encode(self._find(path))) for path in paths]
 

@@ -4,6 +4,7 @@ from collections import Counter
 
 from lifecycle.model import names
 from lifecycle.model.provider import Shield
+from tests.simulation.automation import FAULT
 from tests.simulation.past import require
 from tests.simulation.truth import DO_NOT_DISRUPT, is_cordoned_by_hand, marked, marks, pool
 
@@ -13,6 +14,7 @@ def check_at_rest(world):
     _operations(world)
     _nodes(world)
     _groups(world)
+    world.automation.check_at_rest()
     if world.neighbour:
         _shields(world)
     if world.service.databases == 1:
@@ -33,7 +35,7 @@ def _needs_no_timer(world):
 
 def _operations(world):
     for one in world.service.database.active.values():
-        is_holding = one.kind in ("drain", "preserve") and one.phase == "Drained"
+        is_holding = one.kind in ("drain", "preserve", "trigger") and one.phase in ("Cordoned", "Drained")
         needs_a_person = one.phase == "Halted" or (one.blocker and one.blocker.is_stuck)
         is_in_service = (node := world.get(one.node_name)) and not node.spec.unschedulable
         is_explained = is_in_service and one.group in world.cluster.groups and not world.progressing(one.group).is_true
@@ -45,6 +47,7 @@ def _nodes(world):
     for node in world.cluster.nodes.values():
         is_busy = node.uid in world.service.database.active
         is_wanted = any(key.startswith((names.DRAIN_PREFIX, names.TERMINATE)) for key in node.annotations)
+        is_wanted = is_wanted or node.status.status_of(FAULT) == "True"
         is_ours = node.spec.unschedulable and not is_cordoned_by_hand(node)
         require(
             not is_ours or is_busy or is_wanted or node.is_deleting or not node.is_ready, "no cordon is left", node.name

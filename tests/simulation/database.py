@@ -28,7 +28,7 @@ class Database:
         self.clock, self.queue, self.on_save = clock, queue, lambda before, after: None
         self.operations, self.active = {}, {}  # by id, and the unfinished ones by node UID
         self.granted, self.rollouts = set(), {}
-        self.records, self.auto_preserve, self.memories = {}, {}, {}
+        self.records, self.auto_preserve, self.memories, self.answers = {}, {}, {}, {}
         self.views, self.first_seen, self.group_copies, self.fleet = {}, {}, {}, Fleet()
         self.rows, self.deduped, self.pending_writes, self.turns = [], set(), {}, {}
         self.positions, self.seeing_since = POSITIONS, clock.now()
@@ -140,6 +140,15 @@ class Database:
 
     def save_group_memory(self, group, memory):
         self.memories[group] = memory
+        if memory is None:
+            self.answers.pop(group, None)
+
+    def gate_answers(self, group):
+        return self.answers.get(group)
+
+    def save_gate_answers(self, group, answers):
+        if self.memories.get(group):
+            self.answers[group] = answers
 
     def lock_slots(self):
         """No pass is overtaken within a transaction."""
@@ -243,7 +252,7 @@ class Database:
         for one in self.operations.values():
             is_recent = one.finished_at is None or one.finished_at >= since
             is_moving = one.phase is not Phase.HALTED and not (one.blocker and one.blocker.is_stuck)
-            disrupts = one.kind in (Kind.UPDATE, Kind.TERMINATE) or one.phase is Phase.DRAINING
+            disrupts = one.kind.ends_with_a_provider or one.phase is Phase.DRAINING
             if one.node_uid != node_uid and is_recent and is_moving and disrupts:
                 phase = Phase.RECOVERING if one.finished_at else one.phase
                 disruptor = Disruptor(one.node_name, phase, one.started_at, one.drain.waits_for_others)

@@ -280,6 +280,49 @@ def machines_are_out_of_reach(world, name):
     _later(world, "the Machines can be reached", setattr, world.neighbour, "problem", "", after=(4, 30, 400))
 
 
+# Gates, triggers and remedies. Only a group that has those draws these.
+
+
+@fault(0)
+def gate_closes(world, name):
+    world.automation.close_gates(is_broken=world.timeline.random.random() < 0.3)
+    _later(world, "the gates open", world.automation.open_gates, after=(4, 30, 100, 100, 400))
+
+
+@fault(0)
+def person_approves(world, name):
+    _later(world, "a person approves", world.automation.approve, _group(world, name), after=(0.1, 30, 400))
+
+
+@fault(0)
+def gpu_fails(world, name):
+    world.automation.set_fault(name)
+    _later(world, f"the GPU of {name} works", world.automation.set_fault, name, "False")
+
+
+@fault(0)
+def every_gpu_fails(world, name):
+    for node in [node for node in world.cluster.nodes.values() if pool(node) == _group(world, name)]:
+        gpu_fails(world, node.name)
+
+
+@fault(0)
+def spot_notice_comes(world, name):
+    world.automation.give_notice(name)
+    _later(world, f"{name} is taken back", lambda: world.get(name) and node_is_lost(world, name), after=(25, 25, None))
+
+
+@fault(0)
+def node_hangs(world, name):
+    world.machines.hung.add(name)
+    world.cluster.power_off(name)
+
+
+@fault(0)
+def person_holds_later(world, name):
+    world.automation.hold_later(name, *world.timeline.random.choices([5, 40], k=2))
+
+
 # The service.
 
 

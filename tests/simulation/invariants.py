@@ -121,6 +121,7 @@ class Invariants:
             require(after.annotations.get(truth.DO_NOT_DISRUPT) == "true", "what we hold is shielded", name)
         if was and not now:
             self._on_uncordon(before)
+        self.world.automation.on_node_write(before, after)
         is_for_holder = truth.is_held(after) and marked(after).get("step") != "Cordon"
         if now and not was:
             self.timeline.tell(f"nodelife cordons {name}")
@@ -134,7 +135,7 @@ class Invariants:
         elif (
             now
             and not was
-            and marked(after).get("kind") in ("update", "preserve")
+            and marked(after).get("kind") in ("update", "preserve", "trigger", "repair")
             and "actedAt" not in marked(after)
             and not is_for_holder
         ):
@@ -156,7 +157,7 @@ class Invariants:
     def _on_start(self, node, kind):
         """An automatic operation takes a node out of service."""
         group, present = pool(node), self.past.present
-        is_repair = kind == "terminate" and names.TERMINATE not in node.annotations
+        is_repair = kind == "repair" or (kind == "terminate" and names.TERMINATE not in node.annotations)
         self.gates.check(node, "repair" if is_repair else kind, "is taken out")
         self.gates.check_capacity(node, kind, "is taken out")
         service, others = self.world.service, [one for one in present.members(group) if one.uid != node.uid]
@@ -169,11 +170,14 @@ class Invariants:
         if is_repair:
             require(not any(map(truth.is_repair, others)), "one repair at a time", node.name)
             require(
-                "job" not in present.spec(group, "provider")
+                kind == "repair"
+                or "job" not in present.spec(group, "provider")
                 or not self.past.throughout(lambda then: "job" in then.spec(group, "provider"), WATCHER_LAG),
                 "starts only what can end",
                 node.name,
             )
+        if kind == "update":
+            self.world.automation.on_update(node)
         if kind == "update" and service.databases == 1:
             running = {one.id for one in service.database.active.values()}  # the marks go a moment later
             self._order(node, [one for one in others if is_in(one, "update") and marked(one)["id"] in running])
@@ -206,6 +210,7 @@ class Invariants:
             in_line = (one for one in then.members(operation.group) if one.is_control_plane)
             return any(taint.key == names.UPDATE_TAINT for one in in_line for taint in one.spec.taints)
 
+        self.world.automation.on_admission(operation)
         if not operation.is_control_plane:
             require(
                 not self.past.throughout(is_waiting, WATCHER_LAG + 10),
@@ -251,13 +256,14 @@ class Invariants:
         app, began, name = self.cluster.apps.of(pod), self.world.service.pass_began, pod.spec.node_name
         self.timeline.tell(f"nodelife evicts {pod.name} from {name}")
         self.world.moment("eviction")
-        require(is_eviction or self.allows_force, "no budget is bypassed", pod.name)
-        self.changes[name, "evict"] += 1
+        is_forced = self.world.automation.may_force(pod)
+        require(is_eviction or is_forced or self.allows_force, "no budget is bypassed", pod.name)
+        self.changes[name, "evict"] += is_eviction
         was_serving = self.ready_at[app.name].pop(pod.uid, 0) >= began
         if (node := self.cluster.nodes.get(name)) is None:
             return
         self._on_taking(pod, node)
-        if not (was_serving and pod.is_serving) or node.is_silent:
+        if not (was_serving and pod.is_serving) or node.is_silent or is_forced:
             return
         left = sum(at >= began for at in self.ready_at[app.name].values())
         limit = app.replicas - (1 if app.kind == "StatefulSet" else app.replicas // 2)
@@ -276,7 +282,8 @@ class Invariants:
         self.writes += 1
         orders = self.world.machines.orders.values()
         is_ended = any(one.is_done and (one.node.name, one.request.action) == (name, "terminate") for one in orders)
-        require(is_ended or name in self.world.machines.ended, "a silent machine is not a stopped one", name)
+        is_off = name in self.world.machines.ended | self.world.machines.switched_off
+        require(is_ended or is_off, "a silent machine is not a stopped one", name)
 
     # Machines.
 
@@ -286,8 +293,9 @@ class Invariants:
         group, name, action = request.group, node.name, request.action
         self.ordered[request.operation, action] += 1
         require(self.ordered[request.operation, action] == 1, "each machine once", f"{action} {name}")
-        if name not in self.cluster.nodes:
+        if name not in self.cluster.nodes or action == "power on":
             return
+        self.world.automation.on_order(request, node)
         kind = "update" if action == "surge" else marked(node).get("kind", "update")
         if pool(node) == group:
             self.gates.check(node, "repair" if truth.is_repair(node) else kind, f"is handed over for {action}")
@@ -315,8 +323,9 @@ class Invariants:
 
             require(not self.past.throughout(is_missing), "the surge node is there", f"{name} is removed")
         if self.world.local_volumes.get(name):
+            provider = self.past.present.spec(group, "provider")
             require(
-                action == "update" and self.past.present.spec(group, "provider").keys() <= {"job"},
+                action != "terminate" and (provider.keys() <= {"job", "redfish"} or "InPlace" in str(provider)),
                 "no data is lost",
                 name,
             )

@@ -15,6 +15,8 @@ PROVIDERS = {
     "clusterAPI": {"clusterAPI": {}},
     "karpenter": {"karpenter": {}},
     "aws": {"aws": {}},
+    "in-place": {"webhook": {"url": "https://in-place.example.com/", "updates": "InPlace"}},
+    "redfish": {"redfish": {"systems": {}, "secretRef": {"name": "bmc"}}},
 }
 REBOOT_SECONDS, JOIN_SECONDS, SLOW_SECONDS = 8, 12, 45
 _INHERITED = ("pool", names.ZONE, names.CONTROL_PLANE)
@@ -40,6 +42,8 @@ class Machines:
         self.keeps_names = False  # a webhook's replacement registers as the old Node
         self.orders, self.calls, self.ended, self.detached, self.joined = {}, [], set(), set(), []
         self.lost = set()  # by no provider's doing
+        self.switched_off = set()  # by a BMC
+        self.hung = set()  # only a cut of the power cures these
         self._numbers = itertools.count(1)
 
     def provider_for(self, provider):
@@ -47,7 +51,11 @@ class Machines:
 
     def holding(self, uid):
         """The requests to take this machine down that are accepted, and not yet carried out."""
-        own = (one for one in self.orders.values() if one.node.uid == uid and one.request.action != "surge")
+        own = (
+            one
+            for one in self.orders.values()
+            if one.node.uid == uid and one.request.action not in ("surge", "power on")
+        )
         return [one for one in own if not one.is_done]
 
     def unfinished_job(self, node):
@@ -84,6 +92,8 @@ class Machines:
                 self.timeline.after({202: SLOW_SECONDS, 200: 1, "late": 1}.get(mood, mood), self._carry_out, order)
             if mood == "late":
                 return Answer(Outcome.RETRY, "no answer within 10 s")
+        if request.action == "power off" and order.is_done and order.node.name not in self.switched_off:
+            self._switch(order)  # someone has switched it on since
         if not order.is_done or (order.provider == "karpenter" and not machine.is_off):
             return Answer(Outcome.WORKING, "it answered 202")
         if order.provider == "karpenter":
@@ -99,9 +109,15 @@ class Machines:
             self.ended.add(node.name)
             self.world.neighbour.delete(node.name)
             return
+        if request.action in ("power off", "power on"):
+            self._switch(order)
+            return
         is_lost, info = self.lose_next > 0, self._image(node, request.group)
         self.lose_next -= is_lost
-        if request.action == "update" and order.provider in ("reboot", "job"):
+        if request.action == "update" and order.provider == "in-place":
+            self.timeline.after(3, self._restart_kubelet, node.name, info)
+            return
+        if request.action == "update" and order.provider in ("reboot", "job", "redfish"):
             self.cluster.power_off(node.name, self.timeline.random.choice([1, 40]))
             if not is_lost:
                 self.timeline.after(REBOOT_SECONDS, self.boot, node.name, info)
@@ -123,6 +139,20 @@ class Machines:
         if is_owed and not is_lost:
             self.timeline.after(JOIN_SECONDS, self.join, node.labels, info)
 
+    def _switch(self, order):
+        name = order.node.name
+        if order.request.action == "power off":
+            self.switched_off.add(name)
+            self.hung.discard(name)
+            self.cluster.power_off(name, 40)
+        else:
+            self.switched_off.discard(name)
+            self.timeline.after(REBOOT_SECONDS, self.boot, name)
+
+    def _restart_kubelet(self, name, info):
+        if name in self.cluster.running:
+            self.cluster.set_condition(name, names.READY, "True", **info)
+
     def replace_unasked(self, node):
         """Nobody tells nodelife, which may have added a machine for the same one."""
         self.world.invariants.smallest[node.labels["pool"]] -= 1
@@ -138,7 +168,7 @@ class Machines:
         }
 
     def boot(self, name, info=None):
-        if name not in self.ended | self.lost:
+        if name not in self.ended | self.lost | self.switched_off | self.hung:
             self.timeline.tell(f"{name} boots")
             self.cluster.power_on(name, **info or {})
 

@@ -15,6 +15,8 @@ CHECKS = {check.__name__: check for check in safety.SAFETY_CHECKS}
 _OUTCOMES = {
     Kind.DRAIN: ("Succeeded", "Cancelled"),
     Kind.PRESERVE: ("Succeeded", "Cancelled"),
+    Kind.TRIGGER: ("Succeeded", "Cancelled"),
+    Kind.REPAIR: ("Succeeded", "Cancelled", "Failed"),
     Kind.UPDATE: ("Succeeded", "Cancelled", "Failed"),
     Kind.TERMINATE: ("Succeeded", "Cancelled", "Failed"),
 }

@@ -4,6 +4,7 @@ from random import Random
 from typing import NamedTuple
 
 from lifecycle.model.volumes import LocalVolume
+from tests.simulation import automation
 from tests.simulation.cluster import NEW_VERSION, OLD_VERSION
 from tests.simulation.faults import FAULTS, victim
 from tests.simulation.neighbours import ClusterApi, Karpenter
@@ -48,10 +49,19 @@ def draw_faults(seed):
         faults.append(
             Fault(name, moment, random.choice([0, 0.3, 2, 9]), random.choice(["busy", "idle"]), random.randrange(12))
         )
+    of_automation = ["gate_closes", "gpu_fails", "node_hangs"] * 3 + ["person_approves", "spot_notice_comes"] * 2
+    of_automation += ["every_gpu_fails", "person_holds_later"]
+    for name in random.choices(of_automation, k=random.choice([1, 2, 3])) if automation.is_drawn(seed) else ():
+        moment = random.choice([("start", 1), (random.choice(MOMENTS), 1), faults[-1].moment])
+        faults.append(
+            Fault(name, moment, random.choice([0, 0.3, 2, 9]), random.choice(["busy", "idle"]), random.randrange(12))
+        )
     return faults
 
 
 def _neighbour_of(seed):
+    if automation.is_drawn(seed):
+        return None
     return Random(f"neighbour {seed}").choice([None] * 6 + [Karpenter, ClusterApi])
 
 
@@ -59,6 +69,8 @@ def set_up(world, seed):
     random = Random(f"cluster {seed}")
     tell, chance = world.timeline.tell, lambda share: random.random() < share
     provider = random.choice(["reboot"] * 4 + ["replace"] * 3 + ["job", "job", "clusterAPI", "aws", "aws", None])
+    if automation.is_drawn(seed):
+        provider = random.choice(["redfish"] * 3 + ["reboot"] * 3 + ["job", "in-place", "replace", None])
     control_plane = random.choice([None] * 7 + [POOL, POOL, "control"])
     if neighbour := _neighbour_of(seed):
         own = "karpenter" if neighbour is Karpenter else "clusterAPI"
@@ -104,6 +116,8 @@ def set_up(world, seed):
     has_updates = bool(stale or is_upgrade)
     for name in dict.fromkeys([POOL, control_plane or POOL]):
         spec = _draw_spec(random, provider, is_upgrade, repair_share=0.4 if has_updates else 0.9)
+        if automation.is_drawn(seed):
+            automation.add_to(spec, random, provider)
         tell(f"group {name} with {provider}: {spec}")
         world.group(provider, name, **spec)
         if spec["rollout"]["start"] == "Manual":

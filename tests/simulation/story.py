@@ -95,5 +95,7 @@ class Story:
         writer, holders = self.evictions[row.detail["pod_uid"]]
         require((row.operation_id is not None) == (writer == US), "only what we did is ours", f"{row} by {writer}")
         operation = self.world.service.database.operations.get(row.operation_id)
-        if operation and (operation.kind == "drain" or row.actor != operation.actor):
+        if row.actor.name == "trigger/spot":
+            require(row.name in self.world.automation.noticed_at, "the trail names who did it", row)
+        elif operation and (operation.kind == "drain" or row.actor != operation.actor):
             require((row.actor.name, row.actor.user) in holders, "the trail names who did it", f"{row}, not {holders}")

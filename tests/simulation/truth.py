@@ -31,7 +31,7 @@ def marked(node):
 
 
 def is_automatic(node):
-    return marked(node).get("kind") in ("update", "terminate", "preserve")
+    return marked(node).get("kind") in ("update", "terminate", "preserve", "trigger", "repair")
 
 
 def is_in(node, kind):
@@ -51,11 +51,15 @@ def is_cordoned_by_hand(node):
 
 
 def is_held(node):
-    return any(key.startswith(names.DRAIN_PREFIX) for key in node.annotations)
+    """By a person, or by a trigger with a deadline."""
+    return any(key.startswith(names.DRAIN_PREFIX) for key in node.annotations) or bool(marks(node).get("holds"))
 
 
 def is_repair(node):
-    return marked(node).get("kind") == "terminate" and names.TERMINATE not in node.annotations and not node.is_deleting
+    kind = marked(node).get("kind")
+    return kind == "repair" or (
+        kind == "terminate" and names.TERMINATE not in node.annotations and not node.is_deleting
+    )
 
 
 def minor(version):

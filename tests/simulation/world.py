@@ -10,6 +10,7 @@ from lifecycle.model import names, work
 from lifecycle.model.groups import halt_key
 from lifecycle.rules.node.control_plane import as_peers, peers_of
 from tests.simulation.apps import App
+from tests.simulation.automation import Automation
 from tests.simulation.cluster import Cluster
 from tests.simulation.invariants import Invariants
 from tests.simulation.machines import PROVIDERS, Machines
@@ -28,6 +29,7 @@ class World:
         self.timeline = Timeline(Random(seed))
         self.cluster = Cluster(self.timeline)
         self.machines, self.invariants = Machines(self), Invariants(self)
+        self.automation = Automation(self)
         self.service, self.story = Service(self), Story(self)
         self.local_volumes, self.has_load_balancers = {}, False
         self.neighbour = None
@@ -110,7 +112,7 @@ class World:
         for group in list(self.cluster.groups.values()):
             if halt_key(name) in group.annotations:
                 self.cluster.annotate(group.name, {halt_key(name): None})
-        self.cluster.annotate_node(name, {names.DECLINED_AT: None})
+        self.cluster.annotate_node(name, {names.DECLINED_AT: None, names.REMEDIES: None})
         for peer in self.service.api.control_plane_nodes() if self.get(name) is None else ():
             self.cluster.annotate_node(peer.name, {names.CONTROL_PLANE_PEERS: as_peers(peers_of(peer) - {name})})
 

@@ -104,6 +104,10 @@ def actor_of(evaluation: NodeEvaluation, operation: Operation | None) -> Actor:
         return evaluation.holds[0].actor
     if evaluation.ended_holds:
         return _timed_out(evaluation.ended_holds[0], marks)
+    if marks.holds and all(key.startswith(names.TRIGGER_PREFIX) for key in marks.holds):
+        return rule(min(marks.holds), "it has cleared")
+    if marks.trigger:
+        return rule(Kind.TRIGGER, evaluation.keeps_it_out or f"{marks.trigger} no longer applies")
     if marks.holds:
         stamp = evaluation.node.annotations.get(names.CHANGED_BY)
         releasers = (stamped_by(stamp, f"annotation/{key}", None) for key in marks.holds)
@@ -113,4 +117,6 @@ def actor_of(evaluation: NodeEvaluation, operation: Operation | None) -> Actor:
         return rule(marks.operation.kind, "the operation has ended")
     if evaluation.preservation.until and (asked := evaluation.record.preserved_by) and asked.user:
         return asked
+    if names.REMEDIES in evaluation.node.annotations and not evaluation.preservation.until:
+        return rule(Kind.REPAIR)
     return rule("preservation" if marks.quarantined or evaluation.preservation.until else "group")

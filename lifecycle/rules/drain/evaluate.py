@@ -11,12 +11,12 @@ from lifecycle.model.effects import Effect, Fetch, FetchWorkloads, Removal, With
 from lifecycle.model.holds import DrainOptions
 from lifecycle.model.marks import DrainState
 from lifecycle.model.objects import Node
-from lifecycle.model.operation import Blocker, Clock, Cost, DrainMemory, Health, Kind, Operation, Refused
+from lifecycle.model.operation import Blocker, Clock, Cost, DrainMemory, Health, Operation, Refused
 from lifecycle.model.policy import OnTimeout
 from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.text import count, duration, format_rfc3339, join_truncated
 from lifecycle.model.workloads import Leftovers, NodeWorkloads, Pod
-from lifecycle.rules.drain import evictions
+from lifecycle.rules.drain import deadline, evictions
 from lifecycle.rules.drain.batch import wait_for_turn
 from lifecycle.rules.drain.costs import tallied
 from lifecycle.rules.drain.pacing import Pacing
@@ -81,8 +81,7 @@ class _Assessment:
         self.wakes = [work.Requeue(snapshot.evict_again_at, topics)]
 
     def result(self) -> Drain:
-        # A request that is blocked but for another's permission goes last, so each pod is asked for by one that may.
-        by_key = {request.key: self._status_of(request) for request in sorted(self.requests, key=self._is_blocked)}
+        by_key = {request.key: self._status_of(request) for request in sorted(self.requests, key=self._rank)}
         statuses, pacing = tuple(by_key[request.key] for request in self.requests), self.pacing
         if fetch := FetchWorkloads(frozenset(pacing.unread)) if pacing.unread else self.fetch_first:
             return Drain(self.memory, effect=fetch)
@@ -133,7 +132,8 @@ class _Assessment:
         if blocker := self._gate(request, options, decisions):
             return DrainStatus(request, DrainState.WAITING, blocker, len(pending))
         # No virtual machine is moved for a drain that its pods would block anyway.
-        if (guests := self.snapshot.guests) and not any(decision.action is PodAction.BLOCK for decision in decisions):
+        guests = None if request.deadline else self.snapshot.guests
+        if guests and not any(decision.action is PodAction.BLOCK for decision in decisions):
             self.wakes.append(work.Requeue(topics=frozenset({work.POLICIES})))
             state = DrainState.BLOCKED if guests.is_stuck else DrainState.EVACUATING
             return DrainStatus(request, state, guests, len(pending))
@@ -171,8 +171,10 @@ class _Assessment:
         aborts = request.options is not None and request.options.on_timeout is OnTimeout.ABORT
         return aborts and clock is not None and clock.deadline is not None and clock.deadline <= self.now
 
-    def _is_blocked(self, request: DrainRequest) -> bool:
-        return any(decision.action is PodAction.BLOCK for decision in self.decisions.get(request.id, ()))
+    def _rank(self, request: DrainRequest) -> tuple[bool, bool]:
+        """One that is blocked but for another's permission goes last, so each pod is asked for by one that may."""
+        is_blocked = any(decision.action is PodAction.BLOCK for decision in self.decisions.get(request.id, ()))
+        return request.deadline is None, is_blocked
 
     def _with_others_permission(self, decision: PodDecision) -> PodDecision:
         """A pod that another request may evict is no blocker."""
@@ -187,7 +189,7 @@ class _Assessment:
         if request.held_by:
             self.clocks.pop(request.id, None)
             return request.held_by
-        has_begun = request.id in self.clocks
+        has_begun = request.id in self.clocks or request.deadline is not None
         if not has_begun and (blocker := hook_blocker(self.node, names.PRE_DRAIN_HOOK)):
             return blocker
         is_blocked = any(decision.action is PodAction.BLOCK for decision in decisions)
@@ -208,7 +210,12 @@ class _Assessment:
         wave = min((decision.order for decision in holding_back), default=0)
         # A detached pod's replacement has begun, so room does more good when it is spent on the others.
         in_turn = sorted(pending, key=lambda decision: decision.pod.is_detached)
-        notes = [(decision.pod, self._handle(decision, wave, asker)) for decision in in_turn]
+        if request.deadline:
+            notes = list(deadline.handled(in_turn, asker, request.deadline, self.now, self._handle))
+            for decision in pending:
+                self._wake_at(deadline.last_moment(decision.pod, request.deadline))
+        else:
+            notes = [(decision.pod, self._handle(decision, wave, asker)) for decision in in_turn]
         self.awaited |= {decision.pod.uid: decision.pod for decision in pending if decision.order <= wave}
         self.kept_detached.update(decision.pod.uid for decision in pending if decision.may_surge)
         self.volumes_deadline = None
@@ -224,7 +231,10 @@ class _Assessment:
             unreachable = Blocker(DrainState.UNREACHABLE, blocker.message, not goes_on)
             return DrainStatus(request, DrainState.UNREACHABLE, unreachable, len(pending), is_given_up, is_given_up)
         blocker = summary(f"Past its timeout of {options.timeout}, with {left}" if is_late else left, notes)
-        if reasons := {note.reason for _, note in notes} & {REPLACEMENT_FAILED, DEADLOCK}:
+        if request.deadline:  # whatever is in the way needs no person, as it will be passed
+            headline = f"Its machine goes at {format_rfc3339(request.deadline)}. {blocker.message}"
+            blocker = Blocker(blocker.reason, headline, blocker.is_stuck and request.deadline <= self.now)
+        elif reasons := {note.reason for _, note in notes} & {REPLACEMENT_FAILED, DEADLOCK}:
             failed = Blocker(REPLACEMENT_FAILED if REPLACEMENT_FAILED in reasons else DEADLOCK, blocker.message, True)
             return DrainStatus(request, DrainState.BLOCKED, failed, len(pending), is_futile=True)
         if is_late and (not forced_since or overdue_at <= self.now):
@@ -313,7 +323,7 @@ class _Assessment:
     def _served_only_here(self) -> tuple[str, ...]:
         """Pods that stay, such as an ingress DaemonSet's, go on serving unless the machine is to go down."""
         operation = self.operation
-        goes_down = operation.kind in (Kind.UPDATE, Kind.TERMINATE) or self.node.is_silent
+        goes_down = operation.kind.ends_with_a_provider or self.node.is_silent
         if goes_down or operation.leaves_load_balancers or not any(pod.is_serving for pod in self.node_workloads.pods):
             return ()
         if self.snapshot.load_balancers is None:

@@ -6,7 +6,7 @@ from lifecycle.model import work
 from lifecycle.model.controllers import BUDGET, Workload
 from lifecycle.model.effects import Detachment, Evict, Removal
 from lifecycle.model.objects import Node
-from lifecycle.model.operation import Blocker, Kind, Operation, Refused
+from lifecycle.model.operation import Blocker, Operation, Refused
 from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.text import duration
 from lifecycle.model.workloads import NodeWorkloads, Pod, PodDisruptionBudget
@@ -49,7 +49,7 @@ class Pacing:
             return evictions.EVICTING
         budgets = budgets_of(pod, self.node_workloads)
         is_limited = not decision.allows_downtime and not asker.forced_since
-        must_recover = self.operation.kind in (Kind.UPDATE, Kind.TERMINATE)
+        must_recover = self.operation.kind.ends_with_a_provider
         matters = (is_limited or must_recover or bool(budgets)) and serves_a_workload(pod, self.node)
         workload = self._read(pod.workload) if matters else None
         if self.unread:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from datetime import datetime
 
 from msgspec import Struct
 
@@ -24,6 +25,7 @@ class DrainRequest(Struct, frozen=True):
     actor: Actor
     options: DrainOptions | None  # None if it cannot be read
     problem: str = ""
+    deadline: datetime | None = None  # when the machine goes, whatever we do
     held_by: Blocker | None = None  # a safety check. Its clock does not run meanwhile
 
     @property

@@ -16,7 +16,7 @@ def auto_preserve_changes(group: Group, members: list[GroupNode]) -> dict[str, b
     may = [
         member
         for member in members
-        if member.record.may_auto_preserve and not slots.is_in(member, Kind.TERMINATE, Kind.UPDATE)
+        if member.record.may_auto_preserve and not slots.is_in(member, Kind.TERMINATE, Kind.UPDATE, Kind.REPAIR)
     ]
     kept = [member for member in members if member.record.is_auto_preserved or (member.auto_preserve and member in may)]
     ranked = newest_first(kept) + newest_first([member for member in may if member not in kept])

@@ -6,7 +6,7 @@ from lifecycle.model import names
 from lifecycle.model.groups import Group
 from lifecycle.model.marks import marks_to_show
 from lifecycle.model.objects import Node
-from lifecycle.model.operation import Kind, Plan
+from lifecycle.model.operation import Plan
 from lifecycle.model.text import format_rfc3339
 from lifecycle.rules.operation.hooks import hook_blocker
 
@@ -27,8 +27,10 @@ def activity_of(node: Node, groups: Iterable[Group]) -> str:
         return "waiting for its turn to be removed" if marks.surge_node else "adding a machine to stand in for it"
     if operation.committed_at:
         has_rebooted = node.boot_id != operation.boot_id
+        if marks.fenced and not has_rebooted:
+            return "fenced: its machine was confirmed off"
         return "rebooted" if has_rebooted else f"with the provider since {format_rfc3339(operation.committed_at)}"
-    if node.status.status_of(names.DRAINED) == "True" and operation.kind in (Kind.UPDATE, Kind.TERMINATE):
+    if node.status.status_of(names.DRAINED) == "True" and operation.kind.ends_with_a_provider:
         return hook.message if (hook := hook_blocker(node, names.PRE_ACTION_HOOK)) else "Drained"
     drain = node.status.condition(names.DRAIN_IN_PROGRESS)
     if drain and names.PROGRESS in node.annotations:

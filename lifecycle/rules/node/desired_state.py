@@ -7,6 +7,7 @@ from lifecycle.model.groups import is_aborted
 from lifecycle.model.marks import Marks, OperationMark, Owned
 from lifecycle.model.operation import Health, Kind, NodeRecord, Operation, Phase, Plan, RequestedAction
 from lifecycle.model.snapshot import NodeSnapshot
+from lifecycle.rules.health import remedies
 from lifecycle.rules.health.checks import why_unhealthy
 from lifecycle.rules.neighbours.table import neighbours_of
 from lifecycle.rules.node.conditions import is_update_planned
@@ -66,18 +67,22 @@ def desired_state_for(
             holds={hold.key: hold.digest for hold in evaluation.holds},
             operation=_mark(evaluation, operation) if operation else None,
             quarantined=is_quarantined,
+            trigger=_trigger_that_holds(evaluation, operation),
+            fenced=evaluation.marks.fenced and operation is not None and step_of(operation).is_fenced,
             surge_node=(surge_node or evaluation.marks.surge_node) if record.groups else "",
         ),
     )
 
 
 def _is_cordon_wanted(snapshot: NodeSnapshot, evaluation: NodeEvaluation, operation: Operation | None) -> bool:
-    is_asked = takes_out_of_service(operation) or bool(evaluation.holds)
+    is_asked = takes_out_of_service(operation) or bool(evaluation.holds or _trigger_that_holds(evaluation, operation))
     return is_asked or _is_quarantined(evaluation, operation) or _stays_out_for_termination(snapshot, evaluation)
 
 
 def wants_shield(snapshot: NodeSnapshot, evaluation: NodeEvaluation, operation: Operation | None) -> bool:
     """Whether neighbours must keep off: it is out of service for us, is preserved, or has had a machine added."""
+    if evaluation.is_going:  # whoever replaces lost machines should go ahead
+        return False
     state = node_state(operation)
     is_out = _is_cordon_wanted(snapshot, evaluation, None if state is NodeState.UNTOUCHED else operation)
     return is_out or state is NodeState.MARKED or evaluation.preservation.until is not None
@@ -100,9 +105,16 @@ def _stays_out_for_termination(snapshot: NodeSnapshot, evaluation: NodeEvaluatio
     return is_an_operations_cordon and is_due and not is_aborted(evaluation.group, snapshot.fleet)
 
 
+def _trigger_that_holds(evaluation: NodeEvaluation, operation: Operation | None) -> str:
+    """A faulty node is not opened to pods on its way from a cordon to a drain, or from that to a repair."""
+    has_begun = evaluation.marks.trigger or (operation is not None and operation.kind is Kind.TRIGGER)
+    return evaluation.keeps_it_out if has_begun else ""
+
+
 def _is_quarantined(evaluation: NodeEvaluation, operation: Operation | None) -> bool:
     record = evaluation.record
-    was = evaluation.marks.quarantined or (operation is not None and operation.kind is Kind.PRESERVE)
+    is_between_remedies = operation and operation.kind is Kind.REPAIR and operation.committed_at
+    was = bool(evaluation.marks.quarantined or (operation and operation.kind is Kind.PRESERVE) or is_between_remedies)
     is_unevaluated = record.health is None and bool(record.groups) and not evaluation.node.is_ready
     return was and (record.health is Health.FAILED or is_unevaluated) and not record.quarantine_declined
 
@@ -175,6 +187,8 @@ def _annotations(
         changes[names.PRESERVE] = None
     if not any(map(reboot_check.is_wanted, snapshot.matching_groups)):
         changes[names.REBOOT_CHECK] = None
+    tried = remedies.annotation_for(evaluation.node, evaluation.record.health, operation, snapshot.now)
+    changes[names.REMEDIES] = tried if evaluation.record.groups else None
     if evaluation.record.preserved_by is None:
         changes[names.PRESERVED_BY] = None
     return changes | {names.CHANGED_BY: None, names.FAILED: _why_failed(evaluation)}

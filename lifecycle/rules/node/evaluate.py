@@ -17,11 +17,12 @@ from lifecycle.model.operation import Health, Kind, NodeRecord, Operation, Phase
 from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.termination import read_termination, terminated_by
 from lifecycle.model.text import join_truncated, parse_rfc3339
-from lifecycle.rules.health import checks
+from lifecycle.rules.health import checks, remedies
 from lifecycle.rules.health.preservation import Preservation, is_preserved_by_gardener, preservation_of, preserved_by
 from lifecycle.rules.neighbours.table import activity_on, is_handed_over
 from lifecycle.rules.node.ownership import has_foreign_cordon, was_uncordoned_by_hand
 from lifecycle.rules.rollout import drift, reboot_check
+from lifecycle.rules.triggers import matching
 from lifecycle.rules.triggers.drift import DECLINED
 from lifecycle.rules.triggers.table import first_request
 from lifecycle.rules.triggers.trigger import Candidate
@@ -37,13 +38,24 @@ class NodeEvaluation(Struct, frozen=True):
     ended_holds: tuple[Hold, ...]  # by their own time
     was_uncordoned: bool
     preservation: Preservation
-    drift_reasons: Mapping[str, str]
+    drift_reasons: Mapping[str, str]  # with those of triggers
+    keeps_it_out: str  # the trigger that asks for a cordon or a drain, if one does
     requeue: work.Requeue
 
     @property
     def is_being_removed(self) -> bool:
         """By a neighbour, which drains it and ends its machine."""
         return self.record.removal is not None
+
+    @property
+    def is_going(self) -> bool:
+        return any(hold.deadline for hold in self.holds)
+
+    def causes_for(self, kind: Kind) -> tuple[str, ...]:
+        """What an operation of this kind must cure."""
+        if kind is Kind.TERMINATE:
+            return (asker.name,) if (asker := self.record.triggered_by) else ()
+        return tuple(self.drift_reasons) if kind is Kind.UPDATE else ()
 
     def mark_of(self, operation: Operation) -> OperationMark | None:
         mark = self.marks.operation
@@ -70,6 +82,8 @@ def evaluate_node(snapshot: NodeSnapshot, node: Node) -> NodeEvaluation:
     is_failed = record.health is Health.FAILED
     is_put_back = (was_uncordoned and marks.quarantined) or _was_released_from_quarantine(snapshot, node, marks)
     drift_reasons = drift.drift_reasons_of(node, group, now) if group and not group.problem else {}
+    is_lifted = was_uncordoned or _was_released(snapshot.operation, marks)
+    triggers = matching.triggered(node, group, snapshot.fleet, snapshot.record, now, is_put_back=is_lifted)
     report = reboot_check.report_on(node) if reboot_check.is_wanted(group) else None
     problems = (*(hold.problem for hold in holds), _termination_problem(node), preservation.problem, _overlap(record))
     record = replace(
@@ -79,6 +93,9 @@ def evaluate_node(snapshot: NodeSnapshot, node: Node) -> NodeEvaluation:
         drift_reasons=tuple(drift_reasons.values()),
         next_cause_at=drift.next_cause_at(node, group, now) if group and not group.problem else None,
         reboot_check_problem=report.problem if report else "",
+        matched_since=triggers.first_seen,
+        declined_triggers=triggers.declined,
+        is_flagged=triggers.is_flagged,
         surge_node=marks.surge_node,
         problems=tuple(dict.fromkeys(filter(None, problems))),
         neighbour=neighbour,
@@ -88,9 +105,10 @@ def evaluate_node(snapshot: NodeSnapshot, node: Node) -> NodeEvaluation:
         kept_for="" if read_termination(node) else _held_by(holds) or "preserved" * record.is_preserved,
     )
     taken_by = (neighbour.summary if neighbour else "") or taken_by_person or preservation.problem
-    request = (
-        first_request(Candidate(node, record, group, snapshot.fleet, taken_by)) if len(record.groups) < 2 else None
+    candidate = Candidate(
+        node, record, group, snapshot.fleet, taken_by, snapshot.operation, triggers.firing, bool(triggers.holds)
     )
+    request = first_request(candidate) if len(record.groups) < 2 else None
     action, reason, skip = (request.action, request.termination_reason, request.skip) if request else (None, "", "")
     if reason and (announced := node.status.condition(names.TERMINATING)) and announced.is_true:
         reason = announced.reason  # it never changes
@@ -104,16 +122,42 @@ def evaluate_node(snapshot: NodeSnapshot, node: Node) -> NodeEvaluation:
     ):
         skip = ""  # it has its turn, and its kubelet is silent because it is rebooting
     hold_times = (at for hold in requests for at in (hold.at, hold.until) if at and at > now)
-    again_at = soonest(evaluate_at, preservation.until, record.next_cause_at, *hold_times)
+    again_at = soonest(
+        evaluate_at,
+        preservation.until,
+        record.next_cause_at,
+        triggers.again_at,
+        remedies.forget_at(node, now),
+        *hold_times,
+    )
     # An abort lifts a cordon that is kept for a termination, also on a node that no group would wake.
     topics = {work.POLICIES} if action is RequestedAction.TERMINATE and marks.cordoned else set()
     again = work.Requeue(
         again_at, frozenset(topics | ({work.node(node.name)} if neighbour or record.machine else set()))
     )
-    record = replace(record, action=action, termination_reason=reason, skip=skip)
+    asker = request.actor if request else None
+    record = replace(record, action=action, termination_reason=reason, skip=skip, triggered_by=asker)
+    causes = drift_reasons | (matching.causes_on(node, group, triggers.first_seen, now) if group else {})
+    holds += triggers.holds
     return NodeEvaluation(
-        node, marks, group, record, holds, cancelled, ended, was_uncordoned, preservation, drift_reasons, again
+        node,
+        marks,
+        group,
+        record,
+        holds,
+        cancelled,
+        ended,
+        was_uncordoned,
+        preservation,
+        causes,
+        triggers.keeps_it_out,
+        again,
     )
+
+
+def _was_released(operation: Operation | None, marks: Marks) -> bool:
+    """By `nodelife release`. We lift our own marks only once their operation has ended."""
+    return operation is not None and operation.phase is not Phase.STARTING and marks.operation is None
 
 
 def _was_released_from_quarantine(snapshot: NodeSnapshot, node: Node, marks: Marks) -> bool:
@@ -172,7 +216,7 @@ def _health_and_preservation(
         record,
         group.spec.health,
         is_excused=is_taken
-        or (operation is not None and operation.slot is Slot.HELD and operation.kind is not Kind.PRESERVE),
+        or (operation is not None and operation.slot is Slot.HELD and operation.kind.ends_with_a_provider),
         is_quarantined=marks.quarantined,
         seeing_since=snapshot.seeing_since,
         now=snapshot.now,

@@ -16,6 +16,7 @@ _FIELDS = {
     Owned.EXCLUSION: ("f:metadata", "f:labels", f"f:{names.LOAD_BALANCER_EXCLUSION}"),
 }
 _UPDATE_TAINT = Taint(names.UPDATE_TAINT, "PreferNoSchedule")
+OUT_OF_SERVICE = Taint(names.OUT_OF_SERVICE_TAINT, "NoExecute", names.FIELD_MANAGER)  # Kubernetes heeds only the key
 
 
 class DesiredNodeState(Struct, frozen=True):
@@ -92,8 +93,17 @@ def apply(node: Node, desired_state: DesiredNodeState) -> Node:
         finalizers=_finalizers(node, desired_state.finalizer),
     )
     cordoned = values[Owned.CORDON] is not None if Owned.CORDON in values else node.spec.unschedulable
-    spec = replace(node.spec, unschedulable=cordoned, taints=_taints(node, desired_state.taint))
+    taints = _taints(node, desired_state.taint)
+    if marks.fenced and not new_marks.fenced:
+        taints = tuple(one for one in taints if replace(one, time_added=None) != OUT_OF_SERVICE)
+    spec = replace(node.spec, unschedulable=cordoned, taints=taints)
     return with_marks(replace(node, metadata=metadata, spec=spec), new_marks)
+
+
+def fenced(node: Node) -> Node:
+    """For the step that has just seen the machine off. A desired state can keep this taint, but never add it."""
+    taints = node.spec.taints if node.has_taint(OUT_OF_SERVICE.key) else (*node.spec.taints, OUT_OF_SERVICE)
+    return with_marks(replace(node, spec=replace(node.spec, taints=taints)), replace(read_marks(node), fenced=True))
 
 
 def without_none(values: Mapping[str, str | None]) -> dict[str, str]:

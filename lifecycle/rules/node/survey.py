@@ -8,7 +8,7 @@ from lifecycle.model import work
 from lifecycle.model.effects import CheckProvider, Effect, Fetch, FetchWorkloads, either
 from lifecycle.model.groups import Group
 from lifecycle.model.holds import options_from
-from lifecycle.model.operation import Kind, RequestedAction, Slot
+from lifecycle.model.operation import RequestedAction, Slot
 from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.text import join_truncated
 from lifecycle.model.workloads import NodeWorkloads
@@ -16,6 +16,7 @@ from lifecycle.rules.drain.dips import dips_of, moving, outages, staying
 from lifecycle.rules.drain.dry_run import Finding, blocker_of, budgets_asked, forecast_pods
 from lifecycle.rules.drain.pod_filters import PodAction, PodDecision
 from lifecycle.rules.drain.second_drain import second_drain_blockers
+from lifecycle.rules.health.remedies import needs_no_drain
 from lifecycle.rules.node.evaluate import NodeEvaluation
 from lifecycle.rules.operation import local_volumes
 from lifecycle.rules.operation.plans import step_of
@@ -28,7 +29,7 @@ def surveyed(snapshot: NodeSnapshot, evaluation: NodeEvaluation) -> NodeEvaluati
     """Add what only a closer look shows: blockers known in advance, and the budgets that a drain would draw on."""
     record, group, operation = evaluation.record, evaluation.group, snapshot.operation
     is_starting = operation is not None and issubclass(step_of(operation), Preflight)
-    is_queued = operation is None or operation.kind in (Kind.DRAIN, Kind.PRESERVE) or operation.slot is Slot.AWAITED
+    is_queued = operation is None or not operation.kind.ends_with_a_provider or operation.slot is Slot.AWAITED
     if record.action is None and record.last_look_blocker:
         return replace(evaluation, record=replace(record, last_look_blocker=""))
     if group is None or record.action is None or record.skip or not (is_queued or is_starting):
@@ -40,8 +41,9 @@ def surveyed(snapshot: NodeSnapshot, evaluation: NodeEvaluation) -> NodeEvaluati
         if snapshot.provider_problem is None:
             return CheckProvider(record.action, record.termination_reason)
         problem = snapshot.provider_problem
-    is_unasked = record.action in (RequestedAction.UPDATE, RequestedAction.REPAIR)  # so it must not begin in vain
     provider = provider_of(group, record.action)
+    is_unasked = record.action is RequestedAction.UPDATE or record.action.is_repair  # so it must not begin in vain
+    is_unasked = is_unasked and not needs_no_drain(evaluation.node, record.action, provider)
     if is_unasked or (provider and provider.capabilities.second_drain):
         if snapshot.node_workloads is None:
             return Fetch.NODE_WORKLOADS

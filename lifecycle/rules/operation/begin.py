@@ -13,10 +13,9 @@ from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.text import duration
 from lifecycle.rules.node.evaluate import NodeEvaluation
 from lifecycle.rules.operation import phases
-from lifecycle.rules.operation.plans import PLANS, step_of
+from lifecycle.rules.operation.plans import PLANS, step_after_commit, step_of
 from lifecycle.rules.operation.providers import target_of
 from lifecycle.rules.operation.step import NodeState
-from lifecycle.rules.operation.steps.call_provider import CallProvider
 from lifecycle.rules.operation.steps.commit import committed
 
 
@@ -48,7 +47,7 @@ def orphaned_mark(snapshot: NodeSnapshot, evaluation: NodeEvaluation) -> Operati
 def adopt(snapshot: NodeSnapshot, evaluation: NodeEvaluation, mark: OperationMark) -> Operation:
     """It keeps its id, so its provider sees a repeat of the same request."""
     node, group, now = evaluation.node, snapshot.group_named(mark.group), snapshot.now
-    step = CallProvider if mark.committed_at and step_of(mark).can_cancel else step_of(mark)
+    step = step_after_commit(mark.plan) if mark.committed_at and step_of(mark).can_cancel else step_of(mark)
     operation = Operation(
         mark.id,
         mark.kind,
@@ -68,9 +67,7 @@ def adopt(snapshot: NodeSnapshot, evaluation: NodeEvaluation, mark: OperationMar
         is_control_plane=node.is_control_plane,
         termination_reason=mark.reason,
         follows_deletion=node.is_deleting,
-        drift_reasons=()
-        if mark.kind is Kind.TERMINATE or step.node is NodeState.RETURNED
-        else tuple(evaluation.drift_reasons),
+        drift_reasons=() if step.node is NodeState.RETURNED else evaluation.causes_for(mark.kind),
         surged_at=mark.surged_at,
         target=target_of(node, node.boot_id) if mark.surged_at else None,
         before=mark.before,

@@ -30,9 +30,9 @@ def cancel(operation: Operation, now: datetime, why: str, *, is_lost: bool = Fal
 
     `is_lost` means that the node was to be kept, and a neighbour is taking it.
     """
-    if operation.kind not in (Kind.DRAIN, Kind.PRESERVE):
+    if operation.kind.ends_with_a_provider:
         return phases.end(operation, Phase.CANCELLED, now, why)
-    served = Phase.SUCCEEDED if operation.phase is Phase.DRAINED else Phase.CANCELLED
+    served = Phase.SUCCEEDED if operation.phase in (Phase.CORDONED, Phase.DRAINED) else Phase.CANCELLED
     return phases.end(operation, Phase.FAILED if is_lost else served, now, why)
 
 

@@ -13,6 +13,7 @@ from lifecycle.rules.drain.status import OWN_REQUEST, DrainRequest
 from lifecycle.rules.operation.advance import apply
 from lifecycle.rules.operation.plans import node_state, step_of
 from lifecycle.rules.operation.step import Blocked, NodeState, StepContext
+from lifecycle.rules.operation.steps.drain import leaves_its_pods
 from lifecycle.rules.operation.waiting import await_safety
 
 
@@ -20,13 +21,20 @@ def drain_requests(ctx: StepContext) -> list[DrainRequest]:
     """Holders' requests are served whichever operation the node is in."""
     evaluation, operation = ctx.present, ctx.operation
     holds = (hold for hold in evaluation.holds if hold.asks_for_drain)
-    requests = [DrainRequest(hold.key, hold.digest, hold.actor, hold.options, hold.problem) for hold in holds]
+    requests = [
+        DrainRequest(hold.key, hold.digest, hold.actor, hold.options, hold.problem, hold.deadline) for hold in holds
+    ]
     is_over = operation.committed_at and ctx.has_rebooted
-    if operation.kind is Kind.DRAIN or node_state(operation) is not NodeState.DRAINED or is_over:
+    if (
+        operation.kind is Kind.DRAIN
+        or node_state(operation) is not NodeState.DRAINED
+        or is_over
+        or leaves_its_pods(ctx)
+    ):
         return requests
     spec = group.spec if (group := ctx.group) else None
     policy = replace(spec.drain, replacement_timeout=spec.replacement_timeout) if spec else DrainPolicy()
-    if operation.kind is Kind.PRESERVE:
+    if operation.kind in (Kind.PRESERVE, Kind.TRIGGER):
         policy = replace(policy, on_timeout=OnTimeout.WAIT)
     return [*requests, DrainRequest(OWN_REQUEST, operation.id, operation.actor, options_from(policy))]
 

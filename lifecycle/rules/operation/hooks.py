@@ -23,7 +23,7 @@ def hook_blocker(node: Node, prefix: str) -> Blocker | None:
 
 def hooks_to_stamp(hooks: Hooks, kind: Kind) -> tuple[str, ...]:
     keys = [names.PRE_DRAIN_HOOK + name for name in hooks.pre_drain]
-    if kind in (Kind.UPDATE, Kind.TERMINATE):
+    if kind.ends_with_a_provider:
         keys += [names.PRE_ACTION_HOOK + name for name in hooks.pre_action]
         keys += [names.POST_ACTION_HOOK + name for name in hooks.post_action]
     return tuple(keys)

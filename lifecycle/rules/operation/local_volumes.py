@@ -20,11 +20,10 @@ def are_at_stake(node: Node, group: Group | None, action: RequestedAction | None
     """Whether this may end the machine, and nobody has allowed the loss of its volumes."""
     if group is None or (provider := provider_of(group, action)) is None:
         return False
-    if (
-        action is RequestedAction.UPDATE
-        and provider.capabilities.updates in (Updates.REBOOT, Updates.IN_PLACE)
-        and not _may_be_surged(node, group)
-    ):
+    keeps_it = provider.capabilities.updates in (Updates.REBOOT, Updates.IN_PLACE)
+    if action is RequestedAction.FENCE or (keeps_it and action is RequestedAction.REBOOT):
+        return False
+    if keeps_it and action is RequestedAction.UPDATE and not _may_be_surged(node, group):
         return False
     holds = (hold for hold in read_holds(node.annotations) if hold.at is None or hold.key in marks_to_show(node).holds)
     requests = [group.spec.drain, read_termination(node), *(hold.options for hold in holds)]
@@ -40,9 +39,10 @@ def loss_of(volumes: Iterable[LocalVolume], group: Group, action: RequestedActio
     if not (listed := list(map(str, volumes))):
         return None
     ways = ["move the data and delete the claims"]
-    if action is RequestedAction.UPDATE and group.provider and group.provider.capabilities.updates is None:
+    is_update = action in (RequestedAction.UPDATE, RequestedAction.REBOOT)
+    if is_update and group.provider and group.provider.capabilities.updates is None:
         ways.append(f"set spec.provider.{group.provider.name}.updates to Reboot if that is all it does")
-    flag = "`nodelife terminate --delete-local-volumes` or " if action is not RequestedAction.UPDATE else ""
+    flag = "`nodelife terminate --delete-local-volumes` or " if not is_update else ""
     ways.append(f"or allow the loss with {flag}spec.drain.deleteLocalVolumes")
     message = f"ending its machine would destroy the local volumes {join_truncated(listed, 5)}; {', '.join(ways)}"
     return Blocker(REASON, message, True)

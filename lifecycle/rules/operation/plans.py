@@ -10,7 +10,7 @@ from lifecycle.rules.operation.steps.add_machine import AddMachine
 from lifecycle.rules.operation.steps.await_deletion import AwaitDeletion
 from lifecycle.rules.operation.steps.await_load_balancers import AwaitLoadBalancers
 from lifecycle.rules.operation.steps.await_min_ready import AwaitMinReady, AwaitSurgeMinReady
-from lifecycle.rules.operation.steps.await_release import AwaitRelease
+from lifecycle.rules.operation.steps.await_release import AwaitRelease, StayCordoned
 from lifecycle.rules.operation.steps.await_replacement import AwaitReplacement, AwaitSurgeNode
 from lifecycle.rules.operation.steps.await_return import AwaitReturn
 from lifecycle.rules.operation.steps.await_slot import AwaitSlot
@@ -20,6 +20,7 @@ from lifecycle.rules.operation.steps.commit import Commit
 from lifecycle.rules.operation.steps.cordon import Cordon
 from lifecycle.rules.operation.steps.delete_node import DeleteNode
 from lifecycle.rules.operation.steps.drain import Drain
+from lifecycle.rules.operation.steps.fence import AwaitBoot, FailOver, PowerOff, PowerOn
 from lifecycle.rules.operation.steps.post_action_hooks import PostActionHooks, PostTerminationHooks
 from lifecycle.rules.operation.steps.pre_action_hooks import PreActionHooks
 from lifecycle.rules.operation.steps.pre_drain_hooks import PreDrainHooks
@@ -29,14 +30,19 @@ from lifecycle.rules.operation.steps.report_not_shrunk import ReportNotShrunk
 from lifecycle.rules.operation.steps.uncordon import Uncordon
 
 _EMPTY = (Cordon, PreDrainHooks, Drain)
-_HAND_OVER = (*_EMPTY, PreActionHooks, AwaitLoadBalancers, Commit, CallProvider)
+_COMMIT = (*_EMPTY, PreActionHooks, AwaitLoadBalancers, Commit)
+_HAND_OVER = (*_COMMIT, CallProvider)
+_RETURN = (AwaitReturn, PostActionHooks, Uncordon, AwaitMinReady, Recover)
 _DELETE = (PostTerminationHooks, DeleteNode, AwaitDeletion)
 _SURGE = (AddMachine, AwaitSurgeNode, AwaitSurgeMinReady, AwaitSlot)
 
 PLANS: Mapping[Plan, tuple[type[Step], ...]] = {
     Plan.DRAIN: (*_EMPTY, AwaitRelease),
     Plan.QUARANTINE: (Preflight, *_EMPTY, AwaitRelease),
-    Plan.UPDATE: (Preflight, *_HAND_OVER, AwaitReturn, PostActionHooks, Uncordon, AwaitMinReady, Recover),
+    Plan.TRIGGERED_CORDON: (Preflight, Cordon, StayCordoned),
+    Plan.TRIGGERED_DRAIN: (Preflight, *_EMPTY, AwaitRelease),
+    Plan.FENCE: (Preflight, *_COMMIT, PowerOff, FailOver, PowerOn, AwaitBoot, *_RETURN),
+    Plan.UPDATE: (Preflight, *_HAND_OVER, *_RETURN),
     Plan.SURGE_REPLACE: (Preflight, *_SURGE, SecondPreflight, *_HAND_OVER, *_DELETE, Recover),
     Plan.REMOVE_SURGED: (Preflight, *_HAND_OVER, *_DELETE, Recover),
     Plan.REPLACE: (Preflight, *_HAND_OVER, *_DELETE, AwaitReplacement, AwaitMinReady, Recover),
@@ -46,7 +52,7 @@ PLANS: Mapping[Plan, tuple[type[Step], ...]] = {
     Plan.NOT_REPLACED: (*_DELETE, AwaitMinReady, Recover, CheckNewMembers),
     Plan.GONE_NOT_REPLACED: (AwaitDeletion, AwaitMinReady, Recover, CheckNewMembers),
     Plan.NOT_SHRUNK: (*_DELETE, Recover, ReportNotShrunk),
-    Plan.TAKEN_OVER: (AwaitReturn, PostActionHooks, Uncordon, AwaitMinReady, Recover),
+    Plan.TAKEN_OVER: _RETURN,
     Plan.NO_PROVIDER: (PostActionHooks, AwaitDeletion, Recover),
     Plan.PUT_BACK: (PutBack,),
 }
@@ -70,6 +76,10 @@ def steps_before(operation: Operation) -> tuple[type[Step], ...]:
 
 def step_after(operation: Operation) -> type[Step] | None:
     return next(iter(PLANS[operation.plan][place_of(operation.plan, operation.step) + 1 :]), None)
+
+
+def step_after_commit(plan: Plan) -> type[Step]:
+    return PLANS[plan][place_of(plan, Commit.__name__) + 1]
 
 
 def last_checkpoint(operation: Operation) -> type[Step] | None:

@@ -17,9 +17,14 @@ _MACHINE_ANNOTATIONS = "cluster.x-k8s.io/"
 def provider_of(group: Group | None, action: RequestedAction | None) -> Provider | None:
     """The provider that would be called for this, if there is one that can do it."""
     provider = group.provider if group else None
-    if provider is None or action in (None, RequestedAction.QUARANTINE):
-        return None
-    return provider if action is RequestedAction.UPDATE or provider.capabilities.can_terminate else None
+    match action:
+        case RequestedAction.UPDATE | RequestedAction.REBOOT:
+            return provider
+        case RequestedAction.FENCE:
+            return provider if provider and provider.capabilities.can_fence else None
+        case RequestedAction.TERMINATE | RequestedAction.REPAIR:
+            return provider if provider and provider.capabilities.can_terminate else None
+    return None
 
 
 def provider_named(name: str, groups: Iterable[Group]) -> Provider:
@@ -37,7 +42,9 @@ def target_of(node: Node, boot_id: str) -> Target:
 def answered(call: Call, answer: Answer, now: datetime, jitter: float) -> Call:
     """`jitter` is between 0 and 1."""
     longest = LONGEST_POLL if answer.outcome is Outcome.WORKING else LONGEST_BACKOFF
-    again_at = now + timedelta(seconds=min(2 ** min(call.count, 10), longest) * (0.5 + jitter / 2))
+    again_at = now + timedelta(
+        seconds=(answer.poll_seconds or min(2 ** min(call.count, 10), longest)) * (0.5 + jitter / 2)
+    )
     outcome = Outcome.WORKING if (call.outcome, answer.outcome) == (Outcome.WORKING, Outcome.RETRY) else answer.outcome
     is_undelivered = answer.is_anothers_doing or (call.is_undelivered and answer.was_turned_away)
     return replace(

@@ -117,6 +117,7 @@ class Step:
     is_rechecked: ClassVar[bool] = False  # it must still hold during each later step that can be cancelled
     runs_while_halted: ClassVar[bool] = False  # so a late success still moves the operation on
     cordons_while_halted: ClassVar[bool] = False
+    is_fenced: ClassVar[bool] = False  # our out-of-service taint stays, if it is there
 
     @classmethod
     def guard(cls, ctx: StepContext) -> StepAnswer | None:

@@ -25,7 +25,18 @@ _KINDS = {
     RequestedAction.TERMINATE: Kind.TERMINATE,
     RequestedAction.REPAIR: Kind.TERMINATE,
     RequestedAction.QUARANTINE: Kind.PRESERVE,
+    RequestedAction.FENCE: Kind.REPAIR,
+    RequestedAction.REBOOT: Kind.REPAIR,
+    RequestedAction.DRAIN: Kind.TRIGGER,
+    RequestedAction.CORDON: Kind.TRIGGER,
     RequestedAction.UPDATE: Kind.UPDATE,
+}
+_ONLY_PLANS = {
+    RequestedAction.QUARANTINE: Plan.QUARANTINE,
+    RequestedAction.FENCE: Plan.FENCE,
+    RequestedAction.REBOOT: Plan.UPDATE,
+    RequestedAction.DRAIN: Plan.TRIGGERED_DRAIN,
+    RequestedAction.CORDON: Plan.TRIGGERED_CORDON,
 }
 EVALUATION_TIME = timedelta(seconds=10)
 
@@ -49,8 +60,8 @@ def proposal_for(census: Census, member: GroupNode, action: RequestedAction) -> 
         plan = member.operation.plan
     elif action is RequestedAction.UPDATE:
         plan = Plan.REMOVE_SURGED if member.uid in census.surged else Plan.UPDATE
-    elif action is RequestedAction.QUARANTINE:
-        plan = Plan.QUARANTINE
+    elif action in _ONLY_PLANS:
+        plan = _ONLY_PLANS[action]
     else:
         plan = slots.termination_plan(member.record.termination_reason, census.group, member, census.members)
     return Proposal(census, member, action, plan)
@@ -81,10 +92,21 @@ class _Admission:
         blockers = [veto.blocker for veto in self.vetoes]
         has_slots_left = self.are_more_queued and self.starts and not blockers  # for the next in line
         again_at = self.now if has_slots_left else soonest(*(veto.until for veto in self.vetoes))
-        if skipped := [member for member in self._queued() if member.record.skip]:
+        if skipped := [member for member in self._queued() if member.record.skip] + self._kept_from_the_roll():
             blockers.append(Blocker("NodesSkipped", f"Skipped: {slots.skips(skipped)}"))
         starts, granted = tuple(self.starts), tuple(self.granted)
         return Admissions(starts, granted, self.census.snapshot, self.auto_preserve, tuple(blockers), again_at)
+
+    def _kept_from_the_roll(self) -> list[GroupNode]:
+        """A trigger's cordon or drain comes before an update."""
+        if self.group is None or not self.group.is_rolling(self.census.fleet):
+            return []
+        return [
+            replace(one, record=replace(one.record, skip=f"held by {one.operation.actor.name}"))
+            for one in self.census.members
+            if one.operation and one.operation.kind is Kind.TRIGGER
+            if one.record.drift_reasons and self.group.rolls(one.name)
+        ]
 
     def _surveying(self) -> Veto | None:
         """The order needs every member evaluated, but one whose pass keeps failing must not stall the others."""
@@ -96,9 +118,9 @@ class _Admission:
 
     def _queued(self) -> list[GroupNode]:
         def is_free(member: GroupNode) -> bool:
-            """A termination may take over from a drain that has no provider call ahead of it."""
-            if member.record.action in (RequestedAction.TERMINATE, RequestedAction.REPAIR):
-                return member.operation is None or slots.is_in(member, Kind.DRAIN, Kind.PRESERVE)
+            """A termination or a repair may take over from a drain that has no provider call ahead of it."""
+            if (action := member.record.action) and (action is RequestedAction.TERMINATE or action.is_repair):
+                return member.operation is None or not member.operation.kind.ends_with_a_provider
             is_held = bool(member.record.skip) and slots.is_in(member, Kind.DRAIN)
             return (
                 member.operation is None
@@ -114,7 +136,7 @@ class _Admission:
         if due and action is RequestedAction.UPDATE and self.group:
             in_use = slots.surge_nodes(self.census.members)
             return update_order(self.group, [one for one in due if one.uid not in in_use], self.census.members)
-        due = [member for member in due if not (action is RequestedAction.REPAIR and member.auto_preserve)]
+        due = [member for member in due if not (action.is_repair and member.auto_preserve)]
         return sorted(due, key=lambda member: (member.created_at, member.name))
 
     def _proposals(self, action: RequestedAction) -> Iterator[Proposal]:
@@ -149,17 +171,20 @@ class _Admission:
 
     def _start(self, proposal: Proposal) -> None:
         member, snapshot = proposal.member, self.census.snapshot
-        memory = snapshot.memory
+        memory, is_of_the_rollout = (
+            snapshot.memory,
+            proposal.action is RequestedAction.UPDATE and not member.record.triggered_by,
+        )
         if member.operation and slots.awaits_slot(member):
             self.granted.append(operation := replace(member.operation, slot=Slot.HELD))
         else:
             operation = self._new_operation(proposal)
-            if proposal.action is RequestedAction.UPDATE:
+            if is_of_the_rollout:
                 new = RolloutRecord(phases.new_id(operation.group, "rollout", self.now), operation.actor.name, self.now)
                 memory = replace(memory, rollout=(rollout := memory.rollout or new))
                 operation = replace(operation, rollout_id=rollout.id)
             self.starts.append(operation)
-        if proposal.action is RequestedAction.UPDATE and not proposal.adds_a_machine and not memory.has_passed_canary:
+        if is_of_the_rollout and not proposal.adds_a_machine and not memory.has_passed_canary:
             memory = replace(memory, canary=operation.id)
         members = tuple(replace(one, operation=operation) if one.uid == member.uid else one for one in snapshot.members)
         self.census = Census(replace(snapshot, members=members, memory=memory))
@@ -186,6 +211,10 @@ class _Admission:
     def _actor(self, member: GroupNode, action: RequestedAction) -> Actor:
         if action is RequestedAction.TERMINATE and member.record.terminated_by:
             return member.record.terminated_by
+        if member.record.triggered_by:
+            return member.record.triggered_by
+        if _KINDS[action] is Kind.REPAIR:
+            return rule(Kind.REPAIR, action.capitalize())
         if (theirs := member.record.neighbour) and theirs.doing is Doing.DELETING and theirs.neighbour:
             return theirs.actor  # it has deleted a Node that our finalizer holds
         if action is not RequestedAction.UPDATE:

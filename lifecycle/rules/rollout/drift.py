@@ -62,6 +62,7 @@ def annotations_after_update(node: Node, operation: Operation) -> dict[str, str 
     """A nomination that came after the provider was called is a new one, and stays."""
     if (
         operation.committed_at is None
+        or operation.kind is Kind.REPAIR
         or parse_rfc3339(node.annotations.get(names.UPDATED_AT)) == operation.committed_at
     ):
         return {}

@@ -121,7 +121,7 @@ def is_unhealthy(member: GroupNode) -> bool:
     is_expected_down = operation and operation.committed_at and operation.phase is not Phase.HALTED
     if member.is_gone or is_expected_down or member.record.health is Health.PENDING:
         return False
-    return is_down(member)
+    return is_down(member) or member.record.is_flagged
 
 
 def is_evaluated(snapshot: GroupSnapshot, member: GroupNode) -> bool:

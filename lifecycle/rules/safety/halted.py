@@ -7,9 +7,8 @@ from lifecycle.rules.safety.check import Proposal, Veto
 
 def halted(proposal: Proposal) -> Veto | None:
     group = proposal.census.group
-    blocker = (
-        halt_blocker(group) if group and proposal.action in (RequestedAction.UPDATE, RequestedAction.REPAIR) else None
-    )
+    is_held_up = proposal.action is RequestedAction.UPDATE or proposal.action.is_repair
+    blocker = halt_blocker(group) if group and is_held_up else None
     return Veto(blocker, is_for_all=True) if blocker else None
 
 

@@ -23,8 +23,9 @@ def too_many_unhealthy(census: Census) -> Blocker | None:
     if len(unhealthy) <= (limit := rounded_up(census.group.spec.health.max_unhealthy, census.size)):
         return None
     listed = join_truncated(one.name for one in unhealthy)
+    or_flagged = " or match a trigger" * any(one.record.is_flagged for one in unhealthy)
     message = (
-        f"{len(unhealthy)} of {census.size} members are unhealthy, more than maxUnhealthy ({limit}), so repair, rolls "
-        f"and preservation drains are halted until some recover or are terminated: {listed}"
+        f"{len(unhealthy)} of {census.size} members are unhealthy{or_flagged}, more than maxUnhealthy ({limit}), so "
+        f"repair, rolls, triggers and preservation drains are halted until some recover or are terminated: {listed}"
     )
     return Blocker("TooManyUnhealthy", message, True)

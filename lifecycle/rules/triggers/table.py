@@ -1,5 +1,6 @@
 """The triggers. The first that fires decides what the node asks a slot for."""
 
+from lifecycle.rules.triggers.configured import configured
 from lifecycle.rules.triggers.deletion import deletion
 from lifecycle.rules.triggers.drift import drift
 from lifecycle.rules.triggers.quarantine import quarantine
@@ -12,6 +13,7 @@ TRIGGERS: tuple[Trigger, ...] = (
     deletion,
     quarantine,
     repair,
+    configured,
     drift,
 )
 

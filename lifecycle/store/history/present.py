@@ -90,7 +90,8 @@ def nodes(store: Store, name: str | None = None, *, group: str | None = None) ->
     sql = f"""
         SELECT n.cluster, n.name, coalesce(m.state -> 'groups' ->> 0, ''), coalesce(n.labels ->> :zone, ''),
                CASE WHEN o.is_stuck OR o.phase = 'Halted' THEN 'stuck'
-                    WHEN o.id IS NOT NULL AND NOT (o.phase = 'Drained' AND o.kind IN ('drain', 'preserve'))
+                    WHEN o.id IS NOT NULL AND
+                         NOT (o.phase IN ('Cordoned', 'Drained') AND o.kind IN ('drain', 'preserve', 'trigger'))
                         THEN 'working'
                     WHEN m.state -> 'neighbour' ->> 'doing' <> 'Rolling' THEN 'working'
                     WHEN m.state ->> 'health' = 'Failed' THEN 'failed'

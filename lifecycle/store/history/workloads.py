@@ -153,9 +153,9 @@ def _due(store: Store, name: str) -> list[DuePod]:
         WITH queue AS MATERIALIZED ({QUEUE})
         SELECT cluster, workload, pod, p.uid, node, queue.node_group, queue.kind,
                coalesce(o.reason, (
-                   SELECT CASE queue.kind
-                       WHEN 'update' THEN (SELECT string_agg(cause, '; ')
-                                           FROM jsonb_array_elements_text(state -> 'causes') AS cause)
+                   SELECT CASE WHEN state ? 'triggered_by' THEN state -> 'triggered_by' ->> 'reason'
+                       WHEN queue.kind = 'update' THEN (SELECT string_agg(cause, '; ')
+                                                        FROM jsonb_array_elements_text(state -> 'causes') AS cause)
                        ELSE state -> 'terminated_by' ->> 'reason' END
                    FROM members m WHERE m.cluster = queue.cluster AND m.uid = queue.uid), ''),
                operation_id, o.phase

@@ -7,10 +7,16 @@ from lifecycle.rules.operation.step import Blocked, NodeState, Step, StepAnswer,
 
 
 class AwaitRelease(Step):
-    """Waits, with no slot, for the last holder to let go or for the preservation to end."""
+    """Waits, with no slot, for the last holder to let go or for the preservation or the trigger to end."""
 
     phase, node = Phase.DRAINED, NodeState.DRAINED
 
     @classmethod
     def run(cls, ctx: StepContext) -> StepAnswer:
         return Blocked(replace(ctx.operation, slot=Slot.NONE), None)
+
+
+class StayCordoned(AwaitRelease):
+    """The same, and the pods stay."""
+
+    phase, node = Phase.CORDONED, NodeState.CORDONED

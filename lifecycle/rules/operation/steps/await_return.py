@@ -21,6 +21,7 @@ from lifecycle.rules.operation.waiting import (
     within_return_timeout,
 )
 from lifecycle.rules.rollout import drift, reboot_check
+from lifecycle.rules.triggers import matching
 
 JOB_REPORT_TIME = timedelta(seconds=10)
 
@@ -56,7 +57,8 @@ class AwaitReturn(Step):
             return blocked
         updated = without_none({**node.annotations, **drift.annotations_after_update(node, operation)})
         if cause := same_cause(ctx, replace(node, metadata=replace(node.metadata, annotations=updated))):
-            if is_in_place:  # its kubelet may have yet to start again
+            # Its kubelet, or whatever has set a trigger's condition, may have yet to start again.
+            if is_in_place or any(key.startswith(names.TRIGGER_PREFIX) for key in operation.drift_reasons):
                 return not_back(ctx, Blocker("UpToDate", f"Waiting for it to be up to date: {cause}"), work.POLICIES)
             return Halted(operation, f"still out of date on its return: {cause}")
         if reboot_check.CAUSE in operation.drift_reasons and (doubt := reboot_check.doubt(node, ctx.group)):
@@ -72,7 +74,10 @@ def not_back(ctx: StepContext, blocker: Blocker, *topics: str) -> StepAnswer:
 
 
 def same_cause(ctx: StepContext, node: Node) -> str:
-    drift_reasons = drift.drift_reasons_of(node, ctx.group, ctx.now) if ctx.group else {}
+    if (group := ctx.group) is None:
+        return ""
+    first_seen = ctx.snapshot.record.matched_since if node.uid == ctx.operation.node_uid else {}
+    drift_reasons = drift.drift_reasons_of(node, group, ctx.now) | matching.causes_on(node, group, first_seen, ctx.now)
     return next((line for key, line in drift_reasons.items() if key in ctx.operation.drift_reasons), "")
 
 

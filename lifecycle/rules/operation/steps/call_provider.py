@@ -132,12 +132,15 @@ def ask(ctx: StepContext, action: ProviderAction, *, replace_it: bool) -> StepAn
     waiting = within_return_timeout(ctx, Blocked(operation, blocker, until=again_at), cause)
     if not is_due or isinstance(waiting, Halted):
         return waiting
-    # A request that it has not accepted is new to it each time.
-    if call.outcome is not Outcome.WORKING and (answer := await_safety(ctx)):
+    # A request that it has not accepted is new to it each time. Nothing keeps a machine from being switched on again.
+    is_accepted = call.outcome is Outcome.WORKING
+    if not is_accepted and action is not ProviderAction.POWER_ON and (answer := await_safety(ctx)):
         return _held_back(answer) if isinstance(answer, Blocked) else answer
     timeout = duration(ctx.rollout.return_timeout)
     key = f"{operation.id}-{call.attempt}" if call.attempt else operation.id
-    request = ProviderRequest(action, replace_it, operation.id, operation.group, operation.target, key, timeout)
+    request = ProviderRequest(
+        action, replace_it, operation.id, operation.group, operation.target, key, timeout, is_accepted
+    )
     asking = replace(operation, provider=provider, return_by=operation.return_by or ctx.now + timeout)
     return Do(asking, effects.CallProvider(provider, request))
 

@@ -11,6 +11,8 @@ from lifecycle.model.marks import DrainState
 from lifecycle.model.operation import Kind, Operation, Phase, Slot
 from lifecycle.rules.drain.stalls import REPLACEMENT_FAILED
 from lifecycle.rules.drain.status import DrainStatus, most_pressing
+from lifecycle.rules.health.remedies import needs_no_drain
+from lifecycle.rules.operation.providers import provider_of
 from lifecycle.rules.operation.step import Again, Blocked, Done, Halted, NodeState, Step, StepAnswer, StepContext
 from lifecycle.rules.operation.waiting import put_back
 
@@ -23,6 +25,8 @@ class Drain(Step):
 
     @classmethod
     def run(cls, ctx: StepContext) -> StepAnswer:
+        if leaves_its_pods(ctx):
+            return Done(_timed(ctx.operation, ctx.now))
         operation, status = ctx.operation, ctx.own_status or most_pressing(ctx.statuses)
         if is_emptied(operation, status):
             return Done(_timed(operation, ctx.now))
@@ -31,13 +35,20 @@ class Drain(Step):
             return put_back(operation, status.blocker.message, needs_retry=status.blocker.reason == REPLACEMENT_FAILED)
         if status.state is DrainState.TIMED_OUT and operation.kind is not Kind.DRAIN:
             return Halted(operation, f"its drain aborted. {status.blocker.message}")
-        if operation.kind is Kind.PRESERVE and status.blocker.is_stuck:  # it could hold up its group until its expiry
+        if not operation.kind.ends_with_a_provider and status.blocker.is_stuck:  # it could hold up its group for days
             operation = replace(operation, slot=Slot.NONE)
         return Blocked(operation, status.blocker)
 
     @classmethod
     def retry(cls, ctx: StepContext) -> StepAnswer:
         return Again(replace(ctx.operation, drain=replace(ctx.operation.drain, clocks={})))
+
+
+def leaves_its_pods(ctx: StepContext) -> bool:
+    operation = ctx.operation
+    return needs_no_drain(
+        ctx.present.node, operation.action, operation.provider or provider_of(ctx.group, operation.action)
+    )
 
 
 def is_emptied(operation: Operation, status: DrainStatus) -> bool:

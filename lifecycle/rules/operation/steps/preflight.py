@@ -5,7 +5,7 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from lifecycle.model.groups import Group
-from lifecycle.model.operation import Kind, Phase, RequestedAction
+from lifecycle.model.operation import Phase, RequestedAction
 from lifecycle.model.policy import Start
 from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.model.termination import read_termination
@@ -35,7 +35,7 @@ class Preflight(Step):
             and (cause := _reboot_loop(ctx.snapshot, evaluation, ctx.group))
         ):
             return Halted(operation, cause)
-        drift_reasons = () if operation.kind is Kind.TERMINATE else tuple(evaluation.drift_reasons)
+        drift_reasons = evaluation.causes_for(operation.kind)
         follows_deletion = evaluation.node.is_deleting and read_termination(evaluation.node) is None
         return Done(replace(operation, drift_reasons=drift_reasons, follows_deletion=follows_deletion))
 
@@ -51,7 +51,7 @@ def _reboot_loop(snapshot: NodeSnapshot, evaluation: NodeEvaluation, group: Grou
     previous = snapshot.previous_update
     if previous is None or previous.phase is not Phase.SUCCEEDED:
         return ""
-    if group.spec.rollout.start is Start.AUTOMATIC:
+    if group.spec.rollout.start is Start.AUTOMATIC or evaluation.record.triggered_by:
         when, is_too_soon = "within an hour of its update", snapshot.now - previous.finished_at < REBOOT_LOOP_TIME
     else:
         when, is_too_soon = "after this roll updated it", group.roll is not None and group.roll.at < previous.started_at

@@ -42,7 +42,8 @@ class Gate(Spec, frozen=True):
     def problem(self) -> str:
         if [self.prometheus, self.resource, self.webhook].count(None) != 2:
             return f"Gate {self.name} must have exactly one of prometheus, resource and webhook"
-        return ""
+        is_secret = self.resource and (self.resource.api_version, self.resource.kind.lower()) == ("v1", "secret")
+        return f"Gate {self.name} cannot read a Secret" if is_secret else ""
 
 
 class ClosedGate(Struct, frozen=True):

@@ -11,7 +11,11 @@ US, OTHERS = "nodelife", "others"
 
 
 def _holds(node):
-    return {key: value for key, value in node.annotations.items() if key.startswith(names.DRAIN_PREFIX)}
+    return {
+        key: value
+        for key, value in node.annotations.items()
+        if key.startswith((names.DRAIN_PREFIX, names.CORDON_PREFIX))
+    }
 
 
 def _signer(value):

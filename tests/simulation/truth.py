@@ -57,9 +57,8 @@ def is_held(node):
 
 def is_repair(node):
     kind = marked(node).get("kind")
-    return kind == "repair" or (
-        kind == "terminate" and names.TERMINATE not in node.annotations and not node.is_deleting
-    )
+    is_unasked = names.TERMINATE not in node.annotations and not node.is_deleting
+    return kind == "repair" or (kind == "terminate" and is_unasked)
 
 
 def minor(version):

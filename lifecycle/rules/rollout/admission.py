@@ -18,6 +18,7 @@ from lifecycle.rules.operation import phases
 from lifecycle.rules.operation.plans import PLANS
 from lifecycle.rules.rollout import slots
 from lifecycle.rules.rollout.order import update_order
+from lifecycle.rules.safety import gates
 from lifecycle.rules.safety.check import Census, Proposal, Veto
 from lifecycle.rules.safety.table import first_veto
 
@@ -85,8 +86,10 @@ class _Admission:
             if action is RequestedAction.UPDATE and (veto := self._surveying()):
                 self.vetoes.append(veto)
                 continue
-            while action is RequestedAction.UPDATE and self._admit_one(self._surges(), []):
+            of_surges: list[Veto] = []
+            while action is RequestedAction.UPDATE and self._admit_one(self._surges(), of_surges):
                 pass
+            self.vetoes += [veto for veto in of_surges if veto.blocker.reason in (gates.ASKING, gates.CLOSED)]
             while self._admit_one(self._proposals(action), self.vetoes):
                 pass
         blockers = [veto.blocker for veto in self.vetoes]

@@ -103,6 +103,7 @@ class AwaitBoot(_Fencing):
     """Waits for the kubelet to be back. The taint is lifted after this, so that DaemonSets can start."""
 
     phase = Phase.RETURNING
+    is_checkpoint = True
 
     @classmethod
     def go_on(cls, ctx: StepContext) -> StepAnswer:

@@ -90,7 +90,7 @@ _RULES: Mapping[type, list[Schema]] = {
     ],
     HealthPolicy: [
         _rule(
-            "self.remediation.all(a, self.remediation.exists_one(b, a == b)) && "
+            "!has(self.remediation) || self.remediation.all(a, self.remediation.exists_one(b, a == b)) && "
             "(!('Replace' in self.remediation) || self.remediation[size(self.remediation) - 1] == 'Replace')",
             "have each remedy once, and nothing after Replace",
             ".remediation",
@@ -166,7 +166,8 @@ def _schema(kind: inspect.Type) -> Schema:
         case inspect.DictType():
             return {"type": "object", "additionalProperties": _schema(kind.value_type)}
         case inspect.EnumType():
-            return {"type": "string", "enum": [member.value for member in kind.cls]}
+            values = [member.value for member in kind.cls]
+            return {"type": "string", "enum": values, "maxLength": max(map(len, values))}  # for a rule's cost estimate
         case inspect.LiteralType():
             return {"type": "string", "enum": list(kind.values)}
         case inspect.StrType():

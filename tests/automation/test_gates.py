@@ -96,7 +96,8 @@ def test_a_gate_that_hangs_is_closed_and_holds_up_nothing_else(world):
         board.is_answering.clear()
         world.group(world.machines(), rollout=AUTOMATIC | {"gates": [{"name": "board", "webhook": {"url": board.url}}]})
         until(lambda: board.requests, what="the gate to be asked")
-        world.run("terminate", other, "--reason", "ScaleDown")
+        world.run("terminate", other, "--reason", "ScaleDown", "--yes")
+        world.wait_gone(other)
         assert "Gate board cannot be asked, so it is closed" in world.wait_group("GateClosed")["message"]
         assert world.rows(stale, "cordon") == []
 

@@ -128,7 +128,7 @@ def test_a_machine_that_is_not_confirmed_off_is_never_tainted(world, add_secret,
         world.group(provider={"redfish": redfish}, health=FENCE, rollout={"returnTimeout": "4s"})
         world.wait_for(node, names.UP_TO_DATE)
         world.box.kill_node(node)
-        assert "Fence did not cure it" in world.wait_group("NodesSkipped")["message"]
+        assert "Its BMC says that it is On" in world.wait_group("Halted")["message"]
         assert (bmc.commands, world.pods(node), world.is_cordoned(node)) == ([(node, "Off")], ["db-0"], True)
         assert not [row for row in world.rows(node, "taint") if names.OUT_OF_SERVICE_TAINT in row.detail["taint"]]
 

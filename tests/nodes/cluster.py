@@ -1,6 +1,6 @@
 """The sandbox's control plane with three real nodes, a client machine, and nodelife running on it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -20,7 +20,8 @@ from tests.nodes.machine import Machine
 
 NODES = {f"n{number}": number for number in network.NODES}
 CLIENT = "client"
-REBOOT_GROUP = Path(__file__).parents[2] / "deploy/examples/reboot-group.yaml"
+EXAMPLES = Path(__file__).parents[2] / "deploy/examples"
+REBOOT_GROUP = EXAMPLES / "reboot-group.yaml"
 KUBE_PROXY = "system:kube-proxy"
 
 
@@ -29,9 +30,10 @@ class RealCluster(ControlPlane):
 
     machines: dict[str, Machine]
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, old_kubelet: Path | None = None) -> None:
         enclosure.scratch()  # refuses outside it, where the API server must not listen on every address
         super().__init__(folder)
+        self._old_kubelet = old_kubelet
 
     def nodes(self) -> dict[str, Node]:
         return {node.name: node for node in self.api.items(paths.NODES, Node)}
@@ -58,7 +60,8 @@ class RealCluster(ControlPlane):
         for name, number in (NODES | {CLIENT: network.CLIENT}).items():
             users = {"kube-proxy": KUBE_PROXY} | ({"kubelet": f"system:node:{name}"} if name in NODES else {})
             kubeconfigs = {program: self.kubeconfig_for(user, server) for program, user in users.items()}
-            self.machines[name] = stack.enter_context(Machine(name, number, self.folder / name, kubeconfigs))
+            machine = Machine(name, number, self.folder / name, kubeconfigs, self._old_kubelet)
+            self.machines[name] = stack.enter_context(machine)
 
     def _new_credentials(self) -> Credentials:
         users = {f"system:node:{name}": "system:nodes" for name in NODES} | {KUBE_PROXY: "proxies"}
@@ -82,13 +85,16 @@ class RealCluster(ControlPlane):
 
 
 @contextmanager
-def staged(folder: Path) -> Iterator[Stage]:
+def staged(folder: Path, env: Mapping[str, str] | None = None, old_kubelet: Path | None = None) -> Iterator[Stage]:
     """A new cluster, whose service runs as the shipped service account. The logs stay in `folder`."""
-    with RealCluster(folder / "cluster") as cluster, PrivateServers(folder / "servers", durable=False) as servers:
+    with (
+        RealCluster(folder / "cluster", old_kubelet) as cluster,
+        PrivateServers(folder / "servers", durable=False) as servers,
+    ):
         manifests.install(cluster.api)
         stage = Stage(cluster, servers)
         try:
-            with stage.service(workers=1):
+            with stage.service(env, workers=1):
                 cluster.wait_for_nodes()
                 stage.wait_idle()
                 yield stage

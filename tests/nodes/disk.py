@@ -10,12 +10,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from nodelife.local.binaries import cache_dir, programs
+from nodelife.local.binaries import Package, cache_dir, programs
 from tests.nodes import images, network
 
 FILES = Path(__file__).parent / "files"
 SUITE = "bookworm"
 PACKAGES = "busybox-static,containerd,containernetworking-plugins,iproute2,iptables,mount,runc"
+NEW_KUBELET = "opt/kubelet"  # on a disk that has an old one
+OLD_KUBELET = Package("kubernetes-node", "1.33")
 INSTALLED = {
     "init": "sbin/init",
     "systemctl": "usr/bin/systemctl",
@@ -51,7 +53,7 @@ def mount_overlay(base: Path, folder: Path) -> Path:
 
 
 @contextmanager
-def mounted(folder: Path, logs: Path, number: int) -> Iterator[Path]:
+def mounted(folder: Path, logs: Path, number: int, old_kubelet: Path | None = None) -> Iterator[Path]:
     """Yields the root of a new disk, whose /var/log is `logs`."""
     with ExitStack() as stack:
         root = mount_overlay(debian(), folder)
@@ -60,9 +62,12 @@ def mounted(folder: Path, logs: Path, number: int) -> Iterator[Path]:
         (folder / "state").mkdir()
         _bind(folder / "state", root / "var/lib")  # containerd's overlays cannot lie on another
         _bind(logs, root / "var/log")
-        for name, program in programs("kubelet", "kube-proxy").items():
-            (root / "usr/bin" / name).touch()
-            _bind(program, root / "usr/bin" / name, "ro")
+        binaries = {root / "usr/bin" / name: program for name, program in programs("kubelet", "kube-proxy").items()}
+        if old_kubelet:
+            binaries |= {root / NEW_KUBELET: binaries[root / "usr/bin/kubelet"], root / "usr/bin/kubelet": old_kubelet}
+        for target, program in binaries.items():
+            target.touch()
+            _bind(program, target, "ro")
         for name, target in INSTALLED.items():
             (root / target).parent.mkdir(exist_ok=True)
             shutil.copy(FILES / name, root / target)

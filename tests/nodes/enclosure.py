@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from lifecycle.model.errors import NodelifeError
-from nodelife.local.binaries import programs
+from nodelife.local.binaries import program_of, programs
 from tests.nodes import cgroups, disk, namespaces, network
 
 MODULE = "tests.nodes.enclosure"
@@ -25,6 +25,7 @@ def run(command: list[str]) -> int:
         return _cannot_start(f"they need cgroup version 1, with the controllers {', '.join(missing)}")
     if command:
         programs(*PROGRAMS)
+        program_of(disk.OLD_KUBELET, "kubelet")
         disk.debian()
     with tempfile.TemporaryDirectory(prefix="nodelife-nodes-") as folder:
         return namespaces.run(MODULE, Path(folder), command)

@@ -22,31 +22,40 @@ OFF_SECONDS = 3
 class Machine:
     """`kubeconfigs` has one for kube-proxy and, unless the machine is only a client of Services, for the kubelet."""
 
-    def __init__(self, name: str, number: int, logs: Path, kubeconfigs: Mapping[str, Path]) -> None:
+    def __init__(
+        self, name: str, number: int, logs: Path, kubeconfigs: Mapping[str, Path], old_kubelet: Path | None = None
+    ) -> None:
         scratch = enclosure.scratch()
         self.name, self.number, self.logs = name, number, logs
         self.boots = 0
         self._console = logs / "console.log"
         self._kubeconfigs = kubeconfigs
         self._folder, self._cgroup = scratch / name, f"{scratch.name}/{name}"
-        self._unplugged = threading.Event()
+        self._old_kubelet, self._unplugged = old_kubelet, threading.Event()
 
     def __enter__(self) -> Self:
         self.logs.mkdir(parents=True)
         self._console.touch()
         with ExitStack() as stack:
-            self.root = stack.enter_context(disk.mounted(self._folder, self.logs, self.number))
+            self.root = stack.enter_context(disk.mounted(self._folder, self.logs, self.number, self._old_kubelet))
             for program, kubeconfig in self._kubeconfigs.items():
                 shutil.copy(kubeconfig, self.root / f"etc/kubernetes/{program}.conf")
-            power = threading.Thread(target=self._stay_powered, daemon=True)
-            power.start()
-            stack.callback(power.join)
-            stack.callback(self._unplugged.set)
+            self.switch_on()
+            stack.callback(self.switch_off)
             self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+
+    def switch_on(self) -> None:
+        self._unplugged.clear()
+        self._power = threading.Thread(target=self._stay_powered, daemon=True)
+        self._power.start()
+
+    def switch_off(self) -> None:
+        self._unplugged.set()
+        self._power.join()
 
     def run(self, *command: str) -> str:
         """Run a command on the machine, as over SSH, and return its output."""

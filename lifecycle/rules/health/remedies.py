@@ -8,7 +8,7 @@ from lifecycle.model import names
 from lifecycle.model.decoding import LONG_AGO, bound_times, decode_annotation
 from lifecycle.model.marks import as_annotation
 from lifecycle.model.objects import Node, Part
-from lifecycle.model.operation import Health, Kind, Operation, RequestedAction
+from lifecycle.model.operation import Health, Kind, Operation, Phase, RequestedAction
 from lifecycle.model.policy import Remedy, Updates
 from lifecycle.model.provider import Provider
 from lifecycle.model.spec import Instant
@@ -45,7 +45,8 @@ def forget_at(node: Node, now: datetime) -> datetime | None:
 
 def annotation_for(node: Node, health: Health | None, operation: Operation | None, now: datetime) -> str | None:
     tried = tried_on(node)
-    if operation and operation.kind is Kind.REPAIR and operation.committed_at:
+    # The `nodelife retry` that ends a halt also removes this.
+    if operation and operation.kind is Kind.REPAIR and operation.committed_at and operation.phase is not Phase.HALTED:
         own = (remedy for remedy, action in ACTIONS.items() if action is operation.action)
         return as_annotation(Tried(node.uid, tuple(dict.fromkeys((*tried.remedies, *own))), operation.committed_at))
     return None if health is Health.RUNNING and forget_at(node, now) is None else as_annotation(tried)

@@ -113,6 +113,8 @@ def _trigger_that_holds(evaluation: NodeEvaluation, operation: Operation | None)
 
 def _is_quarantined(evaluation: NodeEvaluation, operation: Operation | None) -> bool:
     record = evaluation.record
+    if operation and operation.kind is Kind.REPAIR and node_state(operation) is NodeState.RETURNED:
+        return False
     is_between_remedies = operation and operation.kind is Kind.REPAIR and operation.committed_at
     was = bool(evaluation.marks.quarantined or (operation and operation.kind is Kind.PRESERVE) or is_between_remedies)
     is_unevaluated = record.health is None and bool(record.groups) and not evaluation.node.is_ready
@@ -170,8 +172,11 @@ def _annotations(
         changes |= {names.DECLINED_AT: snapshot.now.isoformat(), names.SKIPPED: None}
     elif operation and operation.skip_cause and evaluation.marks.cordoned and not evaluation.holds:
         why = " ".join(operation.skip_cause.partition("\n")[2].replace("* ", "").split())[:LONGEST_MESSAGE]
-        changes |= {names.DECLINED_AT: snapshot.now.isoformat(), names.SKIPPED: f"put back: {why}"}
-    elif takes_out_of_service(operation) or not (evaluation.drift_reasons or operation):
+        at = evaluation.node.annotations.get(names.DECLINED_AT, snapshot.now.isoformat())
+        changes |= {names.DECLINED_AT: at, names.SKIPPED: f"put back: {why}"}
+    elif (operation and operation.kind is not Kind.TRIGGER and takes_out_of_service(operation)) or not (
+        evaluation.drift_reasons or operation
+    ):
         changes |= {names.DECLINED_AT: None, names.SKIPPED: None}
     elif names.DECLINED_AT not in evaluation.node.annotations:
         changes[names.SKIPPED] = None

@@ -130,8 +130,9 @@ def evaluate_node(snapshot: NodeSnapshot, node: Node) -> NodeEvaluation:
         remedies.forget_at(node, now),
         *hold_times,
     )
-    # An abort lifts a cordon that is kept for a termination, also on a node that no group would wake.
-    topics = {work.POLICIES} if action is RequestedAction.TERMINATE and marks.cordoned else set()
+    # An abort lifts a cordon that is kept for a termination or a trigger, also on a node that no group would wake.
+    heeds_aborts = triggers.first_seen or (action is RequestedAction.TERMINATE and marks.cordoned)
+    topics = {work.POLICIES} if heeds_aborts else set()
     again = work.Requeue(
         again_at, frozenset(topics | ({work.node(node.name)} if neighbour or record.machine else set()))
     )

@@ -11,10 +11,11 @@ from lifecycle.model.effects import (
     StepResult,
 )
 from lifecycle.model.groups import Halt, halt_key
-from lifecycle.model.operation import Blocker, Health, Kind, Operation, Phase
+from lifecycle.model.operation import Blocker, Operation, Phase
 from lifecycle.rules.operation import phases
 from lifecycle.rules.operation.cancel import can_cancel
 from lifecycle.rules.operation.plans import PLANS, step_after, step_of, steps_before
+from lifecycle.rules.operation.remedy import has_failed_harmlessly
 from lifecycle.rules.operation.step import (
     Again,
     Blocked,
@@ -58,7 +59,7 @@ def apply(ctx: StepContext, step: type[Step], answer: StepAnswer) -> StepResult:
             return phases.wait_for(operation, blocker, now, *answer.topics, until=answer.until)
         case Blocked():
             return StepResult(operation)
-        case Halted() if _remedy_has_failed(ctx, step):
+        case Halted() if has_failed_harmlessly(ctx, step):
             return phases.end(operation, Phase.FAILED, now, answer.cause)
         case Halted():
             halted = replace(operation, phase=Phase.HALTED, halt_cause=answer.cause, halt_is_posted=False)
@@ -76,12 +77,6 @@ def apply(ctx: StepContext, step: type[Step], answer: StepAnswer) -> StepResult:
                 if following
                 else phases.end(operation, Phase.SUCCEEDED, now, answer.why)
             )
-
-
-def _remedy_has_failed(ctx: StepContext, step: type[Step]) -> bool:
-    """The node is no worse off than before, so the next remedy has its turn, and the group goes on."""
-    is_still_failed = ctx.evaluation is not None and ctx.evaluation.record.health is Health.FAILED
-    return ctx.operation.kind is Kind.REPAIR and step.phase in (Phase.ACTING, Phase.RETURNING) and is_still_failed
 
 
 def _at(operation: Operation, step: type[Step], now: datetime) -> Operation:

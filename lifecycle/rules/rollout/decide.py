@@ -155,7 +155,9 @@ def _with_rollout_taken_up(snapshot: GroupSnapshot) -> GroupSnapshot:
     for operation in (member.operation for member in snapshot.members if not snapshot.memory.rollout):
         if operation and operation.rollout_id:
             rollout = RolloutRecord(operation.rollout_id, operation.actor.name, operation.started_at)
-            return replace(snapshot, memory=replace(snapshot.memory, rollout=rollout))
+            is_alone = sum(bool(one.operation and one.operation.rollout_id) for one in snapshot.members) == 1
+            canary = operation.id if is_alone else ""  # it may have been, and so be what a person is to approve
+            return replace(snapshot, memory=replace(snapshot.memory, rollout=rollout, canary=canary))
     return snapshot
 
 

@@ -27,5 +27,10 @@ def subject_of(group: Group, memory: GroupMemory) -> str:
 
 def awaited(group: Group, memory: GroupMemory) -> str:
     """What the group's annotation must say for the rollout to go on, if it does not yet."""
-    is_asked = group.spec.rollout.approval is Approval.AFTER_CANARY and memory.proven == subject_of(group, memory)
-    return memory.proven if is_asked and group.resource.annotations.get(names.APPROVED) != memory.proven else ""
+    if group.spec.rollout.approval is not Approval.AFTER_CANARY:
+        return ""
+    if memory.rollout is None:  # the status outlives the database
+        subject = group.resource.status.awaiting_approval
+    else:
+        subject = memory.proven if memory.proven == subject_of(group, memory) else ""
+    return "" if group.resource.annotations.get(names.APPROVED) == subject else subject

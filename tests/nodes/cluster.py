@@ -38,6 +38,9 @@ class RealCluster(ControlPlane):
     def nodes(self) -> dict[str, Node]:
         return {node.name: node for node in self.api.items(paths.NODES, Node)}
 
+    def node(self, name: str) -> Json | None:
+        return self.api.find(paths.of(paths.NODES, name), Json)
+
     def boot_ids(self) -> dict[str, str]:
         return {name: node.boot_id for name, node in self.nodes().items()}
 

@@ -36,6 +36,11 @@ class RolloutRecord(Struct, frozen=True):
     started_at: datetime
 
 
+class Trial(Struct, frozen=True):
+    operation_id: str
+    subject: str
+
+
 class GroupMemory(Versioned, frozen=True):
     revision: str = ""  # the one that its members were last woken for
     revised_at: datetime | None = None
@@ -48,7 +53,8 @@ class GroupMemory(Versioned, frozen=True):
     reboot_check_problem: str = ""
     reboot_check_synced_at: datetime | None = None
     # These outlast a change of the group.
-    proven: str = ""  # what a canary has been through, and a person may approve
+    trial: Trial | None = None  # the latest canary, until it has succeeded
+    proven: str = ""  # what that has then been through, and a person may approve
     gates_used_at: datetime | None = None  # the time of the answers that the last node was admitted on
     closed_gates: Mapping[str, str] = {}  # by name: their state, as the audit trail has it
 

@@ -41,6 +41,8 @@ def reconcile_group(ctx: ReconcileContext) -> work.Requeue:
         # After the nodes, so that a canary that has just left them is seen to have succeeded.
         if memory.canary and not memory.has_passed_canary:
             memory = replace(memory, has_passed_canary=tx.has_succeeded(memory.canary))
+        if memory.trial and tx.has_succeeded(memory.trial.operation_id):
+            memory = replace(memory, trial=None, proven=memory.trial.subject)
         decision = decide(replace(snapshot, memory=memory, server_version=server_version))
         _store_rollout(tx, name, saved.rollout, decision.memory.rollout)
         tx.record(decision.rows)

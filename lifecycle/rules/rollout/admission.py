@@ -18,7 +18,7 @@ from lifecycle.rules.operation import phases
 from lifecycle.rules.operation.plans import PLANS
 from lifecycle.rules.rollout import slots
 from lifecycle.rules.rollout.order import update_order
-from lifecycle.rules.safety import gates
+from lifecycle.rules.safety import approval, gates
 from lifecycle.rules.safety.check import Census, Proposal, Veto
 from lifecycle.rules.safety.table import first_veto
 
@@ -188,7 +188,7 @@ class _Admission:
                 operation = replace(operation, rollout_id=rollout.id)
             self.starts.append(operation)
         if is_of_the_rollout and not proposal.adds_a_machine and not memory.has_passed_canary:
-            memory = replace(memory, canary=operation.id)
+            memory = approval.with_trial(replace(memory, canary=operation.id), self.group, operation.id)
         members = tuple(replace(one, operation=operation) if one.uid == member.uid else one for one in snapshot.members)
         self.census = Census(replace(snapshot, members=members, memory=memory))
 

@@ -42,6 +42,7 @@ def remembered(memory: GroupMemory, group: Group | None, fleet: Fleet, now: date
             revision,
             now,
             memory.rollout,
+            trial=memory.trial,
             proven=memory.proven,
             gates_used_at=memory.gates_used_at,
             closed_gates=memory.closed_gates,
@@ -80,7 +81,7 @@ def _is_member(member: GroupNode, group: Group | None, groups: Sequence[Group]) 
 
 def decide(snapshot: GroupSnapshot) -> GroupDecision:
     group, now = snapshot.group, snapshot.now
-    admissions = admit(_with_proof(_with_rollout_taken_up(snapshot)))
+    admissions = admit(_with_rollout_taken_up(snapshot))
     reasons = {blocker.reason for blocker in admissions.blockers}
     gates = gating(admissions.snapshot, group, reasons) if group else Gating()
     again_at = soonest(
@@ -123,6 +124,7 @@ def decide(snapshot: GroupSnapshot) -> GroupDecision:
             memory,
             rollout=None if is_known else memory.rollout,
             canary="",
+            trial=None,
             has_passed_canary=False,
             has_recounted=False,
         )
@@ -143,21 +145,13 @@ def decide(snapshot: GroupSnapshot) -> GroupDecision:
     return GroupDecision(admissions, memory, status, roll, requeue, recount, (*rows, *gates.rows), gates.is_due)
 
 
-def _with_proof(snapshot: GroupSnapshot) -> GroupSnapshot:
-    if snapshot.group is None or not snapshot.memory.has_passed_canary:
-        return snapshot
-    proven = approval.subject_of(snapshot.group, snapshot.memory)
-    return replace(snapshot, memory=replace(snapshot.memory, proven=proven))
-
-
 def _with_rollout_taken_up(snapshot: GroupSnapshot) -> GroupSnapshot:
     """After the loss of the database, the marks on its nodes still name the rollout."""
     for operation in (member.operation for member in snapshot.members if not snapshot.memory.rollout):
         if operation and operation.rollout_id:
             rollout = RolloutRecord(operation.rollout_id, operation.actor.name, operation.started_at)
-            is_alone = sum(bool(one.operation and one.operation.rollout_id) for one in snapshot.members) == 1
-            canary = operation.id if is_alone else ""  # it may have been, and so be what a person is to approve
-            return replace(snapshot, memory=replace(snapshot.memory, rollout=rollout, canary=canary))
+            memory = replace(snapshot.memory, rollout=rollout)
+            return replace(snapshot, memory=approval.with_trial(memory, snapshot.group, operation.id))
     return snapshot
 
 

@@ -1,10 +1,12 @@
 """Where a group asks for that, updates wait after the canary until a person has approved the rest."""
 
+from msgspec.structs import replace
+
 from lifecycle.model import names
 from lifecycle.model.groups import Group
 from lifecycle.model.operation import Blocker
 from lifecycle.model.policy import Approval
-from lifecycle.model.snapshot import GroupMemory
+from lifecycle.model.snapshot import GroupMemory, Trial
 from lifecycle.model.text import digest
 from lifecycle.rules.safety.check import Proposal, Veto
 
@@ -23,6 +25,11 @@ def request_for(group: Group) -> str:
 def subject_of(group: Group, memory: GroupMemory) -> str:
     """An approval is for one rollout of one change, whatever else is edited in the group meanwhile."""
     return digest(f"{memory.rollout.id} {group.spec.up_to_date} {group.spec.provider}") if memory.rollout else ""
+
+
+def with_trial(memory: GroupMemory, group: Group | None, operation_id: str) -> GroupMemory:
+    """Also where no approval is asked for, as the group may come to ask for one midway."""
+    return replace(memory, trial=Trial(operation_id, subject_of(group, memory))) if group else memory
 
 
 def awaited(group: Group, memory: GroupMemory) -> str:

@@ -20,7 +20,7 @@ _SIGNED = (names.TERMINATE, names.ROLL, names.CHANGED_BY, names.PRESERVED_BY)  #
 _MARKS = (
     *(names.MARKS, names.PROGRESS, names.PRESERVED_UNTIL, names.PRESERVED_BY, names.UPDATED_AT, names.DECLINED_AT),
     *(names.SKIPPED, names.WAITING, names.FAILING, names.FAILED, names.CONTROL_PLANE_PEERS, names.MACHINE_SHIELD),
-    *(names.LAST_JOB, names.LAST_RESET, names.REBOOT_CHECK, names.REMEDIES),
+    *(names.LAST_JOB, names.LAST_RESET, names.REBOOT_CHECK, names.REMEDIES, names.TRIGGERS),
 )
 # What a drainer may write in a request. Any other key needs the verb `force`, and so does one that is added later.
 HARMLESS_KEYS = (

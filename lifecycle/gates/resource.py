@@ -17,7 +17,7 @@ from lifecycle.providers.credentials import cluster_of
 
 LONGEST_VALUE = 100
 # kubectl takes any key after a dot, with its own dots escaped. JSONPath proper wants most of those in brackets.
-_KEY = re.compile(r"""(?P<quoted>"[^"]*"|'[^']*')|\.(?P<key>(?:[\w/-]|\\\.)+)""")
+_KEY = re.compile(r"""(?P<quoted>"[^"]*"|'[^']*')|(?P<dots>\.\.?)(?P<key>(?:[\w/-]|\\\.)+)""")
 
 
 class _Resource(Part, frozen=True):
@@ -51,13 +51,14 @@ def ask(gate: ResourceGate, api: Api) -> str:
 
 def _compiled(typed: str) -> jsonpath.JSONPath | jsonpath.CompoundJSONPath:
     def bracketed(found: re.Match[str]) -> str:
-        return (found["quoted"] or f"['{found['key']}']").replace("\\.", ".")
+        descent = ".." * (found["dots"] == "..")
+        return (found["quoted"] or f"{descent}['{found['key']}']").replace("\\.", ".")
 
     bare = typed.strip().removeprefix("{").removesuffix("}").strip().removeprefix("$")
     try:
         return jsonpath.compile("$" + _KEY.sub(bracketed, bare if bare.startswith((".", "[")) else f".{bare}"))
-    except jsonpath.JSONPathError as error:
-        raise NodelifeError(f"cannot read its jsonPath {typed}: {error.message}") from None
+    except (jsonpath.JSONPathError, re.PatternError) as error:
+        raise NodelifeError(f"cannot read its jsonPath {typed}: {str(error).splitlines()[0]}") from None
 
 
 def _path_of(gate: ResourceGate, cluster: Api) -> str:

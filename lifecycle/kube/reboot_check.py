@@ -11,8 +11,9 @@ from lifecycle.model import names
 from lifecycle.model.groups import Group
 from lifecycle.model.objects import Object
 from lifecycle.model.selector import Requirement
-from lifecycle.model.text import digest
+from lifecycle.model.text import digest, join_truncated
 from lifecycle.model.workloads import Pod
+from lifecycle.rules.drain.shortage import fault_of
 
 NOBODY = 65534
 _PODS = paths.within(paths.PODS, names.NAMESPACE)
@@ -34,11 +35,20 @@ def sync(api: Api, group: Group) -> str:
             trial = {"metadata": {"name": name}, "spec": wanted["spec"]["template"]["spec"]}
             api.call("POST", _PODS, query={"dryRun": "All"}, body=trial)
             api.patch(path, wanted, Object, content_type=APPLY, force=True)
-        elif found := api.find(path, Object):
+            return _unschedulable(api, group)
+        if found := api.find(path, Object):
             api.delete(path, uid=found.uid)
     except ApiError as error:
         return error.message[:500] if is_wanted else ""
     return ""
+
+
+def _unschedulable(api: Api, group: Group) -> str:
+    """Such a pod is on no node, so no node's report can tell of it."""
+    query = {"labelSelector": f"{names.REBOOT_CHECK}={digest(group.name)}", "fieldSelector": "spec.nodeName="}
+    return join_truncated(
+        [f"{pod.key}: {why}" for pod in api.cached_items(_PODS, Pod, query) if (why := fault_of(pod))], 2
+    )
 
 
 def _daemon_set(name: str, group: Group) -> Json:

@@ -240,6 +240,8 @@ def _beyond_the_provider(spec: GroupSpec, provider: Provider | None) -> str:
         return "spec.health.remediation has Reboot, which needs a provider whose update is a reboot"
     if spec.health.repair and Remedy.FENCE in remedies and not (can and can.can_fence):
         return "spec.health.remediation has Fence, which needs a provider that controls power, as redfish does"
+    if spec.health.repair and Remedy.REPLACE in remedies[1:] and not (can and can.can_terminate):
+        return "spec.health.remediation has Replace, which needs a provider that can terminate a machine"
     for trigger in spec.triggers:
         is_able = can and (can.can_terminate or trigger.action is TriggerAction.UPDATE)
         if trigger.action in (TriggerAction.UPDATE, TriggerAction.REPLACE) and not is_able:

@@ -36,6 +36,7 @@ CONTROL_PLANE_PEERS = f"{GROUP}/control-plane-peers"
 MACHINE_SHIELD = f"{GROUP}/machine-shield"
 LAST_JOB = f"{GROUP}/last-job"
 LAST_RESET = f"{GROUP}/last-reset"
+TRIGGERS = f"{GROUP}/triggers"
 REMEDIES = f"{GROUP}/remedies"
 REBOOT_CHECK = f"{GROUP}/reboot-check"  # also the label of the pods that do it
 FINALIZER = f"{GROUP}/drain"

@@ -290,7 +290,6 @@ class NodeRecord(Versioned, frozen=True, rename=_RECORD_KEYS):
     terminated_by: Actor | None = None
     preserved_by: Actor | None = None
     triggered_by: Actor | None = None  # if one of its group's triggers asks for the action
-    matched_since: Mapping[str, datetime] = {}  # by trigger: when we first saw the node match it
     declined_triggers: tuple[str, ...] = ()  # a person has uncordoned it under these, and it still matches
     is_flagged: bool = False  # it matches a trigger that has no deadline
     skip: str = ""  # why it is passed over

@@ -76,6 +76,7 @@ class ProviderRequest(Struct, frozen=True):
     idempotency_key: str  # the same on every repeat
     timeout: timedelta  # after this, it must not begin
     is_accepted: bool = False  # an earlier call has been answered with WORKING
+    only_looks: bool = False  # change nothing. The answer is DONE if it is so already, and else RETRY
 
 
 class Outcome(StrEnum):

@@ -1,5 +1,6 @@
 """A group's triggers: what to do about a member that has a condition, a taint or a label."""
 
+from datetime import timedelta
 from enum import StrEnum
 from typing import Annotated
 
@@ -8,6 +9,7 @@ from msgspec import Meta, field
 from lifecycle.model import names
 from lifecycle.model.objects import Condition, Node
 from lifecycle.model.spec import Duration, Name, Spec, doc
+from lifecycle.model.text import duration
 
 _KEY_AND_VALUE = r"^ *[A-Za-z0-9][A-Za-z0-9._/-]* *(= *[A-Za-z0-9._-]* *)?"
 ConditionText = Annotated[
@@ -90,4 +92,6 @@ class Trigger(Spec, frozen=True):
             return f"Trigger {self.name} is on the {when}, which nodelife's own work sets, so it would never clear"
         if self.deadline and self.action not in (TriggerAction.DRAIN, TriggerAction.REPLACE):
             return f"Trigger {self.name} has a deadline, which goes only with Drain or Replace"
+        if self.deadline and timedelta() < duration(when.lasting) >= duration(self.deadline):
+            return f"Trigger {self.name} would fire only after its deadline, which counts from the start of when.for"
         return ""

@@ -7,6 +7,8 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from urllib3.exceptions import ConnectTimeoutError
+
 from lifecycle.kube import deadlines
 from lifecycle.model.errors import NodelifeError
 from lifecycle.providers.guard import RefusedError
@@ -35,7 +37,7 @@ class Server:
 
 
 class TurnedAwayError(NodelifeError):
-    """The BMC has answered that it did nothing."""
+    """The request has certainly done nothing. After any other error, it may have."""
 
 
 @contextmanager
@@ -63,15 +65,28 @@ def connected(url: str, login: Login) -> Iterator[Server]:
             with closing(connection):
                 yield Server(System(connection, address.path))
         except exceptions.HTTPError as error:
-            kind = RefusedError if error.status_code in (401, 403, 404, 405) else TurnedAwayError
-            raise kind(f"the BMC {address.netloc} answered {error.status_code}{_hint(error)}") from None
+            raise _kind_of(error.status_code)(
+                f"the BMC {address.netloc} answered {error.status_code}{_hint(error)}"
+            ) from None
         except exceptions.ConnectionError as error:
             if "certificate" in str(error).lower() or "PEM" in str(error):
                 remedy = "put its authority into the Secret's ca.crt, and use a name that it is for"
                 raise RefusedError(f"the certificate of the BMC {address.netloc} is not trusted; {remedy}") from None
-            raise NodelifeError(f"no answer from the BMC {address.netloc}") from None
+            kind = TurnedAwayError if _never_connected(error) else NodelifeError
+            raise kind(f"no answer from the BMC {address.netloc}") from None
         except exceptions.SushyError, ValueError, TypeError, AttributeError:
             raise RefusedError(f"{url} is not a Redfish system that can be reset") from None
+
+
+def _kind_of(status: int) -> type[NodelifeError]:
+    if status in (401, 403, 404, 405):
+        return RefusedError
+    return TurnedAwayError if status < 500 or status == 503 else NodelifeError
+
+
+def _never_connected(error: BaseException | None) -> bool:
+    """sushy wraps the error of requests, which wraps that of urllib3."""
+    return error is not None and (isinstance(error, ConnectTimeoutError) or _never_connected(error.__context__))
 
 
 def _hint(error: Any) -> str:

@@ -129,6 +129,8 @@ def _switch(server: bmc.Server, request: ProviderRequest, wanted: str, reset_typ
     """Done only on a reading of the power, never on the acceptance of a command."""
     if server.power == wanted:
         return Answer(Outcome.DONE, f"its BMC says that it is {wanted}")
+    if request.only_looks:
+        return Answer(Outcome.RETRY, f"Its BMC says that it is {server.power}")
     if not request.is_accepted and server.power != f"Powering{wanted}":
         server.reset(reset_type)
     return Answer(Outcome.WORKING, f"Its BMC says that it is {server.power}", poll_seconds=POLL_SECONDS)

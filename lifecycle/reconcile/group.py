@@ -24,6 +24,8 @@ from lifecycle.rules.operation.cancel import cancel
 from lifecycle.rules.rollout import reboot_check
 from lifecycle.rules.rollout.decide import PROVIDER_RECHECK, GroupDecision, decide, remembered
 
+_NOUNS = {Kind.TERMINATE: "termination", Kind.PRESERVE: "preservation"}
+
 
 def reconcile_group(ctx: ReconcileContext) -> work.Requeue:
     name = ctx.key.name
@@ -123,7 +125,7 @@ def _store(tx: Records, wakes: Wakes, snapshot: GroupSnapshot, decision: GroupDe
 
 
 def _supersede(tx: Records, operation: Operation, by: Operation, now: datetime) -> None:
-    result = cancel(operation, now, f"its {'repair' if by.kind is Kind.REPAIR else 'termination'} takes over")
+    result = cancel(operation, now, f"its {_NOUNS.get(by.kind, by.kind)} takes over")
     tx.save_operation(result.operation)
     tx.record(phases.rows_for(operation, result.operation, result.why))
 

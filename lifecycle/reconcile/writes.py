@@ -63,7 +63,7 @@ def call_provider(
     row = _row(journal, Action.PROVIDER, request.action, provider=effect.provider.name)
     row = replace(row, detail={**row.detail, "action": request.action}, dedupe=f"provider:{request.idempotency_key}")
     journal.note(replace(operation, call=replace(operation.call, is_undelivered=False)))  # in case we never hear
-    declared = journal.declare(*([] if operation.call.count else [PendingWrite((row,))]))
+    declared = journal.declare(*([] if operation.call.count or request.only_looks else [PendingWrite((row,))]))
     answer = ctx.provider_for(effect.provider).call(request)
     call = answered(operation.call, answer, ctx.now(), ctx.clock.jitter())
     with_answer = PendingWrite((replace(row, detail={**row.detail, "answer": answer.outcome}),))

@@ -118,6 +118,8 @@ READY = '.status.conditions[?(@.type=="Ready")].status'
         ({"jsonPath": ".status.conditions[*].status"}, "is closed: .* is False, True, not True"),
         ({"jsonPath": ".status.nothing"}, "is closed: .* is missing, not True"),
         ({"jsonPath": ".status[?("}, "cannot read its jsonPath"),
+        ({"jsonPath": ".status.conditions[?(@.a=~/(/)]"}, "cannot read its jsonPath"),
+        ({"jsonPath": "..operatingSystem", "equals": "linux"}, ""),
         ({"name": "missing"}, "Node missing does not exist"),
         ({"kind": "Noed"}, "the cluster has no kind Noed in v1"),
         ({"apiVersion": "ceph.rook.io/v1", "kind": "CephCluster"}, "the cluster has no kind CephCluster"),

@@ -107,7 +107,8 @@ class Automation:
             is_off = before.name in self.world.machines.switched_off
             require(is_off, "only a machine that is off is out of service", before.name)
         if marked(after).get("kind") == "trigger" and after.spec.unschedulable and not before.spec.unschedulable:
-            require(after.status.status_of(FAULT) == "True", "a trigger is checked again", before.name)
+            is_matched = after.status.status_of(FAULT) == "True" or {"Cordon", "Drain"} & after.labels.keys()
+            require(is_matched, "a trigger is checked again", before.name)
 
     def on_order(self, request, node):
         if marked(node).get("kind") == "repair" and request.action != "power on":

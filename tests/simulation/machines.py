@@ -68,6 +68,8 @@ class Machines:
 
     def answer(self, provider, request):
         self.calls.append(request)
+        if request.only_looks:
+            return Answer(Outcome.DONE if request.target.name in self.switched_off else Outcome.RETRY)
         if self.world.service.has_lost_its_lease and request.idempotency_key not in self.orders:
             return Answer(Outcome.RETRY, "no answer")  # docs/limits.md says what an endpoint owes a frozen worker
         neighbour = self.world.neighbour

@@ -197,3 +197,93 @@ def test_a_machine_that_is_switched_on_while_a_worker_is_away_is_not_tainted(wor
     world.cluster.power_off("a")
     world.run(1200)
     assert world.phases("a") == ["Succeeded"]
+
+
+@pytest.mark.parametrize("turn", range(1, 8))
+def test_a_pause_and_a_crash_leave_no_machine_switched_off(world, turn):
+    def crash_and_pause():
+        world.service.mishaps[world.service.turns + turn] = "crashes"
+        world.pause()
+
+    repairing(world, "redfish", "Fence")
+    world.on_moment["call", 1].append((0, crash_and_pause))
+    world.cluster.power_off("a")
+    world.run()
+    assert (world.machines.switched_off, world.phases("a")) == (set(), ["Succeeded"])
+
+
+def test_a_machine_that_cannot_be_switched_on_halts_the_group_and_says_so(world):
+    repairing(world, "redfish", "Fence")
+    world.machines.answers = [200, 422]
+    world.cluster.power_off("a")
+    world.run()
+    assert "its machine is still switched off" in world.progressing().message
+    world.retry("a")
+    world.run()
+    assert (world.machines.switched_off, world.phases("a"), cordoned(world)) == (set(), ["Succeeded"], [])
+
+
+def labelled(action, lasting="0s", **more):
+    return {"name": action.lower(), "when": {"label": action, "for": lasting}, "action": action, **more}
+
+
+def test_a_lost_database_repeats_no_update_lifts_no_cordon_and_overrules_nobody(world):
+    world.nodes("a b c d")
+    triggers = [labelled("Update"), labelled("Drain", "10m"), labelled("Cordon")]
+    world.group(triggers=triggers, rollout={"maxUnavailable": 3}, health={"maxUnhealthy": 3})
+    for name, label in zip("abc", ("Update", "Drain", "Cordon"), strict=True):
+        world.cluster.label_node(name, {label: ""})
+    world.run(1200)
+    world.cluster.cordon("c", False)
+    world.run(5)
+    world.service.start()
+    world.run(1200)
+    assert (world.orders(), cordoned(world), world.rows("b", "uncordon")) == (["update a"], ["b"], [])
+
+
+def test_a_lost_database_moves_no_deadline(world):
+    world.node("a")
+    world.app("db", "StatefulSet", 1, 0)
+    world.group(triggers=[{"name": "spot", "when": {"taint": "example.com/spot"}, "action": "Drain", "deadline": "2m"}])
+    world.run(5)
+    world.automation.give_notice("a")
+    world.run(60)
+    world.service.start()
+    world.run(56)
+    assert world.rows("a", "delete-pod") == []
+    world.run(2)
+    assert len(world.rows("a", "delete-pod")) == 1
+
+
+def test_a_faulty_node_is_drained_while_its_update_waits(world):
+    world.node("a")
+    world.app("web", "Deployment", 2)
+    world.node("b")
+    world.automation.close_gates()
+    world.group(triggers=[trigger("Drain"), trigger("Update")], rollout={"gates": GATES})
+    world.automation.set_fault("a")
+    world.run()
+    assert (world.phases("a"), world.cluster.apps.pods_on("a"), world.orders()) == (["Drained"], [], [])
+    world.on_moment["call", 1].append((5, lambda: world.automation.set_fault("a", "False")))
+    world.automation.open_gates()
+    world.run()
+    assert (world.phases("a"), world.orders(), cordoned(world)) == (["Succeeded"] * 2, ["update a"], [])
+
+
+def test_a_fault_that_returns_after_its_update_halts_the_group_and_cordons_the_node(world):
+    world.nodes("a b")
+    world.group(triggers=[trigger("Cordon"), trigger("Update")])
+    world.on_moment["call", 1].append((5, lambda: world.automation.set_fault("a", "False")))
+    for _ in range(2):
+        world.automation.set_fault("a")
+        world.run()
+    assert (world.orders(), world.progressing().reason, cordoned(world)) == (["update a"], "Halted", ["a"])
+
+
+def test_a_reboot_is_no_replacement(world):
+    world.node("a", annotations=STALE)
+    world.node("b")
+    world.cluster.label_node("a", {"Replace": ""})
+    world.group(triggers=[labelled("Replace", "30m")], rollout=AUTOMATIC)
+    world.run(3600)
+    assert world.orders() == ["update a", "terminate a"]

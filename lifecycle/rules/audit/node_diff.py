@@ -25,6 +25,7 @@ _REPORTS = (
     names.FAILING,
     names.FAILED,
     names.SKIPPED,
+    names.TRIGGERS,
 )  # what they say has rows of its own
 _VERSION_FIELDS = {"kubelet": "kubeletVersion", "kernel": "kernelVersion", "os": "osImage"}
 MARKS_FIELD = f"annotation/{names.MARKS}"

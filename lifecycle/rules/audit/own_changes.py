@@ -107,7 +107,8 @@ def actor_of(evaluation: NodeEvaluation, operation: Operation | None) -> Actor:
     if marks.holds and all(key.startswith(names.TRIGGER_PREFIX) for key in marks.holds):
         return rule(min(marks.holds), "it has cleared")
     if marks.trigger:
-        return rule(Kind.TRIGGER, evaluation.keeps_it_out or f"{marks.trigger} no longer applies")
+        match = evaluation.triggers.isolating
+        return match.actor if match else rule(Kind.TRIGGER, f"{marks.trigger} no longer applies")
     if marks.holds:
         stamp = evaluation.node.annotations.get(names.CHANGED_BY)
         releasers = (stamped_by(stamp, f"annotation/{key}", None) for key in marks.holds)

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from lifecycle.model import names
 from lifecycle.model.groups import is_aborted
-from lifecycle.model.marks import Marks, OperationMark, Owned
+from lifecycle.model.marks import Marks, OperationMark, Owned, as_annotation
 from lifecycle.model.operation import Health, Kind, NodeRecord, Operation, Phase, Plan, RequestedAction
 from lifecycle.model.snapshot import NodeSnapshot
 from lifecycle.rules.health import remedies
@@ -108,7 +108,7 @@ def _stays_out_for_termination(snapshot: NodeSnapshot, evaluation: NodeEvaluatio
 def _trigger_that_holds(evaluation: NodeEvaluation, operation: Operation | None) -> str:
     """A faulty node is not opened to pods on its way from a cordon to a drain, or from that to a repair."""
     has_begun = evaluation.marks.trigger or (operation is not None and operation.kind is Kind.TRIGGER)
-    return evaluation.keeps_it_out if has_begun else ""
+    return match.line if has_begun and (match := evaluation.triggers.isolating) else ""
 
 
 def _is_quarantined(evaluation: NodeEvaluation, operation: Operation | None) -> bool:
@@ -194,6 +194,8 @@ def _annotations(
         changes[names.REBOOT_CHECK] = None
     tried = remedies.annotation_for(evaluation.node, evaluation.record.health, operation, snapshot.now)
     changes[names.REMEDIES] = tried if evaluation.record.groups else None
+    if len(evaluation.record.groups) < 2:  # else it is left as it is
+        changes[names.TRIGGERS] = as_annotation(evaluation.triggers.memory)
     if evaluation.record.preserved_by is None:
         changes[names.PRESERVED_BY] = None
     return changes | {names.CHANGED_BY: None, names.FAILED: _why_failed(evaluation)}

@@ -39,7 +39,7 @@ class NodeEvaluation(Struct, frozen=True):
     was_uncordoned: bool
     preservation: Preservation
     drift_reasons: Mapping[str, str]  # with those of triggers
-    keeps_it_out: str  # the trigger that asks for a cordon or a drain, if one does
+    triggers: matching.Triggered
     requeue: work.Requeue
 
     @property
@@ -53,9 +53,10 @@ class NodeEvaluation(Struct, frozen=True):
 
     def causes_for(self, kind: Kind) -> tuple[str, ...]:
         """What an operation of this kind must cure."""
-        if kind is Kind.TERMINATE:
-            return (asker.name,) if (asker := self.record.triggered_by) else ()
-        return tuple(self.drift_reasons) if kind is Kind.UPDATE else ()
+        own = (asker.name,) if (asker := self.record.triggered_by) else ()
+        if kind is Kind.UPDATE:
+            return (*(key for key in self.drift_reasons if not key.startswith(names.TRIGGER_PREFIX)), *own)
+        return own if kind is Kind.TERMINATE else ()
 
     def mark_of(self, operation: Operation) -> OperationMark | None:
         mark = self.marks.operation
@@ -93,8 +94,7 @@ def evaluate_node(snapshot: NodeSnapshot, node: Node) -> NodeEvaluation:
         drift_reasons=tuple(drift_reasons.values()),
         next_cause_at=drift.next_cause_at(node, group, now) if group and not group.problem else None,
         reboot_check_problem=report.problem if report else "",
-        matched_since=triggers.first_seen,
-        declined_triggers=triggers.declined,
+        declined_triggers=triggers.memory.declined,
         is_flagged=triggers.is_flagged,
         surge_node=marks.surge_node,
         problems=tuple(dict.fromkeys(filter(None, problems))),
@@ -131,14 +131,14 @@ def evaluate_node(snapshot: NodeSnapshot, node: Node) -> NodeEvaluation:
         *hold_times,
     )
     # An abort lifts a cordon that is kept for a termination or a trigger, also on a node that no group would wake.
-    heeds_aborts = triggers.first_seen or (action is RequestedAction.TERMINATE and marks.cordoned)
+    heeds_aborts = triggers.memory.first_seen or (action is RequestedAction.TERMINATE and marks.cordoned)
     topics = {work.POLICIES} if heeds_aborts else set()
     again = work.Requeue(
         again_at, frozenset(topics | ({work.node(node.name)} if neighbour or record.machine else set()))
     )
     asker = request.actor if request else None
     record = replace(record, action=action, termination_reason=reason, skip=skip, triggered_by=asker)
-    causes = drift_reasons | (matching.causes_on(node, group, triggers.first_seen, now) if group else {})
+    causes = drift_reasons | (matching.causes_on(node, group, now) if group else {})
     holds += triggers.holds
     return NodeEvaluation(
         node,
@@ -151,14 +151,15 @@ def evaluate_node(snapshot: NodeSnapshot, node: Node) -> NodeEvaluation:
         was_uncordoned,
         preservation,
         causes,
-        triggers.keeps_it_out,
+        triggers,
         again,
     )
 
 
 def _was_released(operation: Operation | None, marks: Marks) -> bool:
     """By `nodelife release`. We lift our own marks only once their operation has ended."""
-    return operation is not None and operation.phase is not Phase.STARTING and marks.operation is None
+    has_cordoned = operation is not None and operation.phase not in (Phase.STARTING, Phase.HALTED)
+    return has_cordoned and marks.operation is None
 
 
 def _was_released_from_quarantine(snapshot: NodeSnapshot, node: Node, marks: Marks) -> bool:

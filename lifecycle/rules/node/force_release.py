@@ -8,7 +8,7 @@ from lifecycle.model.formats import UnreadableError
 from lifecycle.model.holds import HOLD_PREFIXES
 from lifecycle.model.marks import NO_MARKS, marks_to_show, read_marks, with_marks
 from lifecycle.model.objects import Condition, Node
-from lifecycle.model.operation import Kind
+from lifecycle.model.operation import Kind, Plan
 from lifecycle.rules.audit import node_diff
 from lifecycle.rules.health.preservation import Preserve
 from lifecycle.rules.node import conditions
@@ -20,9 +20,18 @@ def reason_to_refuse(node: Node) -> str:
         operation = read_marks(node).operation
     except UnreadableError:
         return "its marks cannot be read, so what they record would be lost"
+    if _may_be_off(node):
+        return "it is being fenced, so its machine may be switched off, and nothing would switch it on again"
     if operation and operation.committed_at:
         return f"the provider has been asked to {operation.kind} it, and may do so at any moment"
     return "its termination has begun" if operation and operation.kind is Kind.TERMINATE and node.is_terminating else ""
+
+
+def _may_be_off(node: Node) -> bool:
+    operation = marks_to_show(node).operation
+    if operation is None or operation.plan is not Plan.FENCE:
+        return False
+    return operation.committed_at is not None and node.boot_id == operation.boot_id
 
 
 def next_write(node: Node, now: datetime, *, purge: bool) -> WriteNode | None:
@@ -71,4 +80,7 @@ def in_words(before: Node, after: Node) -> list[str]:
     changed = node_diff.difference(node_diff.audited_fields_of(before), node_diff.audited_fields_of(after))
     said = [words[kind] for key in changed if (kind := key.partition("/")[0]) in words]
     holders = [key.rpartition("/")[2] for key in changed if key.removeprefix("annotation/").startswith(HOLD_PREFIXES)]
+    said += ["its machine may be switched off, so switch it on yourself"] * (
+        _may_be_off(before) and not _may_be_off(after)
+    )
     return [*said, *(f"hold of {holder} removed" for holder in holders)] or ["marks removed"]

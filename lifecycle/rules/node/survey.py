@@ -32,6 +32,8 @@ def surveyed(snapshot: NodeSnapshot, evaluation: NodeEvaluation) -> NodeEvaluati
     is_queued = operation is None or not operation.kind.ends_with_a_provider or operation.slot is Slot.AWAITED
     if record.action is None and record.last_look_blocker:
         return replace(evaluation, record=replace(record, last_look_blocker=""))
+    if record.action in (RequestedAction.CORDON, RequestedAction.DRAIN):  # what an earlier look has found still holds
+        return evaluation
     if group is None or record.action is None or record.skip or not (is_queued or is_starting):
         return evaluation
 

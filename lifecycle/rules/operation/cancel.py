@@ -72,6 +72,9 @@ def reason_to_cancel(evaluation: NodeEvaluation, operation: Operation) -> str:
         return "released by hand"
     if (evaluation.group.name if evaluation.group else "") != operation.group:
         return "the node left its group"
+    match = evaluation.triggers.isolating
+    if mark and match and match.action is operation.action is not record.action and not evaluation.is_being_removed:
+        return ""  # it goes on until what is asked for next has its turn
     if record.action is not operation.action:
         return "no longer asked for"
     # A node that it has put back is skipped for that very reason, and its workloads must still recover.

@@ -11,9 +11,11 @@ def has_failed_harmlessly(ctx: StepContext, step: type[Step]) -> bool:
     """The node is no worse off than before, and no request can still strike it once it is back in service."""
     if ctx.operation.kind is not Kind.REPAIR or step.phase not in (Phase.ACTING, Phase.RETURNING):
         return False
-    is_still_failed = ctx.evaluation is not None and ctx.evaluation.record.health is Health.FAILED
+    if ctx.evaluation is None or ctx.evaluation.record.health is not Health.FAILED:
+        return False
+    is_left_off = ctx.evaluation.marks.fenced and step.phase is Phase.ACTING
     is_replaced_next = ctx.group is not None and Remedy.REPLACE in ctx.group.spec.health.remediation
-    return is_still_failed and (is_replaced_next or not _may_hold_a_request(ctx))
+    return not is_left_off and (is_replaced_next or not _may_hold_a_request(ctx))
 
 
 def _may_hold_a_request(ctx: StepContext) -> bool:

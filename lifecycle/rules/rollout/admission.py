@@ -107,7 +107,7 @@ class _Admission:
         return [
             replace(one, record=replace(one.record, skip=f"held by {one.operation.actor.name}"))
             for one in self.census.members
-            if one.operation and one.operation.kind is Kind.TRIGGER
+            if one.operation and one.operation.kind is Kind.TRIGGER and one.record.action is one.operation.action
             if one.record.drift_reasons and self.group.rolls(one.name)
         ]
 
@@ -124,6 +124,8 @@ class _Admission:
             """A termination or a repair may take over from a drain that has no provider call ahead of it."""
             if (action := member.record.action) and (action is RequestedAction.TERMINATE or action.is_repair):
                 return member.operation is None or not member.operation.kind.ends_with_a_provider
+            if member.operation and member.operation.kind is Kind.TRIGGER:
+                return action not in (RequestedAction.CORDON, RequestedAction.DRAIN)
             is_held = bool(member.record.skip) and slots.is_in(member, Kind.DRAIN)
             return (
                 member.operation is None
@@ -152,9 +154,8 @@ class _Admission:
     def _surges(self) -> list[Proposal]:
         """As kOps does, from the end of the order: those nodes go last, and their surge nodes add slots meanwhile."""
         candidates = self._candidates(RequestedAction.UPDATE) if self.group and self.group.spec.rollout.surges else []
-        workers = [
-            one for one in candidates if not (one.is_control_plane or one.operation or one.uid in self.census.surged)
-        ]
+        idle = (one for one in candidates if not (slots.is_in(one, Kind.UPDATE) or slots.has_slot(one)))
+        workers = [one for one in idle if not (one.is_control_plane or one.uid in self.census.surged)]
         return [
             Proposal(self.census, member, RequestedAction.UPDATE, Plan.SURGE_REPLACE, adds_a_machine=True)
             for member in workers[-1:]

@@ -76,8 +76,7 @@ def not_back(ctx: StepContext, blocker: Blocker, *topics: str) -> StepAnswer:
 def same_cause(ctx: StepContext, node: Node) -> str:
     if (group := ctx.group) is None:
         return ""
-    first_seen = ctx.snapshot.record.matched_since if node.uid == ctx.operation.node_uid else {}
-    drift_reasons = drift.drift_reasons_of(node, group, ctx.now) | matching.causes_on(node, group, first_seen, ctx.now)
+    drift_reasons = drift.drift_reasons_of(node, group, ctx.now) | matching.causes_on(node, group, ctx.now)
     return next((line for key, line in drift_reasons.items() if key in ctx.operation.drift_reasons), "")
 
 

@@ -28,6 +28,8 @@ from lifecycle.rules.operation.step import (
 from lifecycle.rules.operation.steps.drain import is_emptied
 from lifecycle.rules.operation.waiting import await_safety, within_return_timeout
 
+MOST_LOOKS = 6  # which take about half a minute
+
 
 class CallProvider(Step):
     """Waits until the provider says that it is done. Until then the request may yet be carried out, reboot or not."""
@@ -134,12 +136,16 @@ def ask(ctx: StepContext, action: ProviderAction, *, replace_it: bool) -> StepAn
         return waiting
     # A request that it has not accepted is new to it each time. Nothing keeps a machine from being switched on again.
     is_accepted = call.outcome is Outcome.WORKING
-    if not is_accepted and action is not ProviderAction.POWER_ON and (answer := await_safety(ctx)):
+    answer = None if is_accepted or action is ProviderAction.POWER_ON else await_safety(ctx)
+    # A machine that we may have switched off is not left so, with its pods on it, for as long as a pause lasts.
+    may_be_off = action is ProviderAction.POWER_OFF and not call.is_undelivered and call.count < MOST_LOOKS
+    only_looks = may_be_off and isinstance(answer, Blocked)
+    if answer and not only_looks:
         return _held_back(answer) if isinstance(answer, Blocked) else answer
     timeout = duration(ctx.rollout.return_timeout)
     key = f"{operation.id}-{call.attempt}" if call.attempt else operation.id
     request = ProviderRequest(
-        action, replace_it, operation.id, operation.group, operation.target, key, timeout, is_accepted
+        action, replace_it, operation.id, operation.group, operation.target, key, timeout, is_accepted, only_looks
     )
     asking = replace(operation, provider=provider, return_by=operation.return_by or ctx.now + timeout)
     return Do(asking, effects.CallProvider(provider, request))

@@ -10,8 +10,19 @@ from lifecycle.model.provider import Outcome, ProviderAction
 from lifecycle.model.text import duration, format_rfc3339, join_truncated
 from lifecycle.model.workloads import Pod
 from lifecycle.rules.node.ownership import OUT_OF_SERVICE, fenced
-from lifecycle.rules.operation.providers import target_of
-from lifecycle.rules.operation.step import Blocked, Do, Done, End, NodeState, Step, StepAnswer, StepContext
+from lifecycle.rules.operation.providers import provider_of, target_of
+from lifecycle.rules.operation.step import (
+    Again,
+    Blocked,
+    Do,
+    Done,
+    End,
+    Halted,
+    NodeState,
+    Step,
+    StepAnswer,
+    StepContext,
+)
 from lifecycle.rules.operation.steps.await_return import not_back
 from lifecycle.rules.operation.steps.call_provider import ask
 
@@ -46,7 +57,7 @@ class PowerOff(_Fencing):
             return End(operation, Phase.CANCELLED, "it has recovered by itself")
         is_outdated = call.outcome is Outcome.DONE and not ctx.snapshot.has_called
         if ctx.has_rebooted or is_outdated:  # whatever we have heard of its power may no longer hold
-            anew = Call(call.attempt, call.count, is_undelivered=call.is_undelivered)
+            anew = Call(call.attempt, min(call.count, 1), is_undelivered=call.is_undelivered)
             return Do(replace(operation, target=target_of(node, node.boot_id), call=anew), Fetch.AGAIN)
         if call.outcome is Outcome.DONE:
             return Do(operation, WriteNode(fenced(node)))
@@ -96,7 +107,16 @@ class PowerOn(_Fencing):
 
     @classmethod
     def go_on(cls, ctx: StepContext) -> StepAnswer:
-        return ask(ctx, ProviderAction.POWER_ON, replace_it=False)
+        answer = ask(ctx, ProviderAction.POWER_ON, replace_it=False)
+        if isinstance(answer, Halted):
+            return replace(answer, cause=f"its machine is still switched off, as {answer.cause}")
+        return answer
+
+    @classmethod
+    def retry(cls, ctx: StepContext) -> StepAnswer:
+        operation = ctx.operation
+        provider = provider_of(ctx.group, operation.action) or operation.provider  # its spec may have been put right
+        return Again(replace(operation, call=Call(operation.call.attempt + 1), provider=provider, return_by=None))
 
 
 class AwaitBoot(_Fencing):

@@ -8,22 +8,23 @@ import msgspec
 from msgspec import inspect
 
 from lifecycle.model import names
+from lifecycle.model.calendar import DATE_LENGTH, DATE_OR_TIME, Freeze, Window
 from lifecycle.model.gates import Gate, ResourceGate
 from lifecycle.model.groups import GroupStatus
 from lifecycle.model.objects import Condition
-from lifecycle.model.policy import FleetSpec, Freeze, GroupSpec, HealthPolicy, Remedy, Updates, Window
+from lifecycle.model.policy import FleetSpec, GroupSpec, HealthPolicy, Remedy, Updates
 from lifecycle.model.provider import Capabilities
 from lifecycle.model.selector import Requirement
+from lifecycle.model.spec import WORDING
 from lifecycle.model.triggers import OWN_CONDITIONS, OWN_KEYS, Trigger, TriggerAction, When
 from lifecycle.providers.table import PROVIDERS, ProviderSpec
 
 Schema = dict[str, Any]
 IsAble = Callable[[Capabilities], bool]
 
-# The server's own date-time format lets through some times that are not RFC 3339.
-_INSTANT = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:]{8}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$"
 _PROVIDERS = {driver.name: driver.capabilities for driver in PROVIDERS}
-_NO_SURGE = "(type(self.rollout.maxSurge) == int ? self.rollout.maxSurge == 0 : self.rollout.maxSurge in ['0%', '00%'])"
+_IS_ZERO = "(type({0}) == int ? {0} == 0 : {0}.matches('^ *0+ *{1} *$'))"
+_NO_SURGE = _IS_ZERO.format("self.rollout.maxSurge", "%?")
 
 _LIST_KEYS: Mapping[type, str] = {Condition: "type", Gate: "name", Trigger: "name"}
 
@@ -54,6 +55,16 @@ def _has_provider(is_able: IsAble) -> str:
     return f"has(self.provider) && ({' || '.join(able)})"
 
 
+def _instant(field: str) -> str:
+    return f"timestamp(size({field}) == {DATE_LENGTH} ? {field} + 'T00:00:00Z' : {field})"
+
+
+_KNOWN_ZONE = _rule(
+    # Evaluation fails for a zone that the server does not know. It also knows offsets and Local; we do not.
+    "self.timeZone.matches('^[A-Za-z]') && self.timeZone != 'Local'"
+    " && timestamp('2000-01-01T00:00:00Z').getHours(self.timeZone) >= 0",
+    "timeZone must be an IANA name such as Europe/Berlin",
+)
 _REMEDIES: Mapping[Remedy, IsAble] = {
     Remedy.REBOOT: lambda can: can.updates is not Updates.REPLACE,
     Remedy.FENCE: lambda can: can.can_fence,
@@ -96,15 +107,15 @@ _RULES: Mapping[type, list[Schema]] = {
             ".remediation",
         )
     ],
-    Freeze: [_rule("self.until > self.from", "a freeze must end after it begins")],
-    Window: [
+    Freeze: [
+        _KNOWN_ZONE,
         _rule(
-            # Evaluation fails for a zone that the server does not know. It also knows offsets and Local; we do not.
-            "self.timeZone.matches('^[A-Za-z]') && self.timeZone != 'Local'"
-            " && timestamp('2000-01-01T00:00:00Z').getHours(self.timeZone) >= 0",
-            "timeZone must be an IANA name such as Europe/Berlin",
-        )
+            f"{_instant('self.until')} + duration(size(self.until) == {DATE_LENGTH} ? '24h' : '0s')"
+            f" > {_instant('self.from')}",
+            "a freeze must end after it begins",
+        ),
     ],
+    Window: [_KNOWN_ZONE],
     ProviderSpec: [_exactly_one("provider", list(_PROVIDERS))],
     GroupSpec: [
         _rule(
@@ -114,7 +125,7 @@ _RULES: Mapping[type, list[Schema]] = {
             ".selector",
         ),
         _rule(
-            f"type(self.rollout.maxUnavailable) != int || self.rollout.maxUnavailable != 0 || !{_NO_SURGE}",
+            f"!{_IS_ZERO.format('self.rollout.maxUnavailable', '')} || !{_NO_SURGE}",
             "maxUnavailable and maxSurge are both 0, so nothing could ever start",
             ".rollout",
         ),
@@ -164,21 +175,31 @@ def _schema(kind: inspect.Type) -> Schema:
         case inspect.DictType(value_type=inspect.AnyType()):
             return {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
         case inspect.DictType():
-            return {"type": "object", "additionalProperties": _schema(kind.value_type)}
+            return _given(type="object", additionalProperties=_schema(kind.value_type), maxProperties=kind.max_length)
         case inspect.EnumType():
             values = [member.value for member in kind.cls]
             return {"type": "string", "enum": values, "maxLength": max(map(len, values))}  # for a rule's cost estimate
         case inspect.LiteralType():
             return {"type": "string", "enum": list(kind.values)}
         case inspect.StrType():
-            return _given(type="string", pattern=kind.pattern, minLength=kind.min_length, maxLength=kind.max_length)
+            return _given(type="string", minLength=kind.min_length, maxLength=kind.max_length) | _form(kind.pattern)
         case inspect.IntType():
             return _given(type="integer", format="int64", minimum=kind.ge, maximum=kind.le)
         case inspect.BoolType():
             return {"type": "boolean"}
         case inspect.DateTimeType():
-            return {"type": "string", "format": "date-time", "pattern": _INSTANT}
+            return {"type": "string", "format": "date-time"}
     raise TypeError(f"a CRD cannot hold {kind}")
+
+
+def _form(pattern: str | None) -> Schema:
+    """As a rule, since the server would answer a mismatch of `pattern` with the pattern itself."""
+    if pattern is None:
+        return {}
+    rule = f"self.matches(r'{pattern}')"
+    if pattern == DATE_OR_TIME:  # evaluation fails for a day that does not exist
+        rule += f" && {_instant('self')}.getFullYear() >= 0"
+    return {"x-kubernetes-validations": [_rule(rule, WORDING[pattern])]}
 
 
 def _union(members: list[inspect.Type]) -> Schema:
@@ -187,6 +208,8 @@ def _union(members: list[inspect.Type]) -> Schema:
         return _schema(members[0])
     bounds = {key: value for member in members for key, value in _schema(member).items()}
     del bounds["type"], bounds["format"]
+    for rule in bounds["x-kubernetes-validations"]:
+        rule["rule"] = f"type(self) == int || {rule['rule']}"
     return bounds | {"x-kubernetes-int-or-string": True, "anyOf": [{"type": "integer"}, {"type": "string"}]}
 
 

@@ -1,12 +1,12 @@
 """A kubeconfig for the service account that `nodelife install` made. It needs no plugin and no other file."""
 
 from base64 import b64decode, b64encode
-from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
 from lifecycle.kube import paths
 from lifecycle.kube.api import APPLY, Api, Json
+from lifecycle.kube.kubeconfig import Context
+from lifecycle.kube.transport import proxy_for
 from lifecycle.model import names
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.objects import Object
@@ -36,18 +36,18 @@ def token(api: Api) -> str:
     return stored()
 
 
-def kubeconfig(configuration: Any, token: str, server: str | None) -> Json:
-    """Trusts what the caller's `configuration` trusts. `server` is another address of the same API server."""
-    cluster = {"server": server or configuration.host}
-    if not configuration.verify_ssl:
+def kubeconfig(context: Context, token: str, server: str | None) -> Json:
+    """Trusts what the caller's `context` trusts. `server` is another address of the same API server."""
+    cluster: Json = {"server": server or context.host}
+    if context.cluster.insecure_skip_tls_verify:
         cluster["insecure-skip-tls-verify"] = True
-    elif configuration.ssl_ca_cert:
-        cluster["certificate-authority-data"] = b64encode(Path(configuration.ssl_ca_cert).read_bytes()).decode()
-    if configuration.proxy and not server:
-        cluster["proxy-url"] = configuration.proxy
-    if server or configuration.tls_server_name:
+    elif authority := context.read_authority():
+        cluster["certificate-authority-data"] = b64encode(authority).decode()
+    if not server and (proxy := proxy_for(context)):
+        cluster["proxy-url"] = proxy
+    if server or context.cluster.tls_server_name:
         # The certificate need not list the other address: it is checked against the name that works for the caller.
-        cluster["tls-server-name"] = configuration.tls_server_name or urlsplit(configuration.host).hostname
+        cluster["tls-server-name"] = context.cluster.tls_server_name or urlsplit(context.host).hostname
     return {
         "apiVersion": "v1",
         "kind": "Config",

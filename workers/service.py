@@ -3,6 +3,7 @@
 import random
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from lifecycle.kube.cluster import KubeCluster
 from lifecycle.model.errors import DatabaseError
@@ -27,8 +28,10 @@ class Service:
         self.database_id, self.observe_only = database_id, settings.observe_only
         self.state = SqlState(store, publish)
         acting_as, shares = None if self.observe_only else database_id, Shares(settings.concurrency, self._wake)
+        only = frozenset(Path(settings.only_nodes_file).read_text().split()) if settings.only_nodes_file else None
+        self.claims_the_cluster = not self.observe_only and only is None
         self.ports = Ports(
-            api, self.state, lambda provider: client_for(provider, api), SystemClock(), acting_as, shares.of
+            api, self.state, lambda provider: client_for(provider, api), SystemClock(), acting_as, shares.of, only
         )
 
     def _wake(self, key: Key) -> None:

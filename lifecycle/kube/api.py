@@ -1,4 +1,4 @@
-"""Raw JSON calls to the API server, over the official client's configuration, auth and transport."""
+"""Raw JSON calls to the API server."""
 
 import threading
 import time
@@ -9,13 +9,15 @@ from urllib.parse import urlencode
 
 import msgspec
 import urllib3
-from kubernetes.client.rest import RESTClientObject
 
 from lifecycle.kube import deadlines
+from lifecycle.kube.credentials import Credentials, credentials_of
 from lifecycle.kube.errors import ApiError, UnreachableError
-from lifecycle.kube.kubeconfig import load_configuration
+from lifecycle.kube.kubeconfig import Context, load_context
 from lifecycle.kube.server_clock import ServerClock
+from lifecycle.kube.transport import pool_for
 from lifecycle.model.decoding import decode
+from lifecycle.model.errors import NodelifeError
 from lifecycle.model.names import FIELD_MANAGER
 from lifecycle.model.reconcile_state import CLOCKS_AGREE_WITHIN
 
@@ -29,7 +31,6 @@ APPLY = "application/apply-patch+yaml"
 CONNECT_SECONDS = 3
 READ_SECONDS = 15  # the server may spend 11 s retrying one eviction against its budget
 PAGE_SIZE = 500
-CONNECTIONS = 32
 
 
 class ListMeta(msgspec.Struct, rename={"version": "resourceVersion", "next_page": "continue"}):
@@ -50,26 +51,33 @@ class Event(msgspec.Struct):
 class Api:
     """One cluster. Safe to share between threads. Every call has a timeout, and none is retried unseen."""
 
-    def __init__(self, configuration: Any, *, manager: str = FIELD_MANAGER, source: tuple[Any, Any] | None = None):
-        self.host: str = configuration.host
+    def __init__(self, context: Context, *, manager: str = FIELD_MANAGER, source: tuple[Any, Any] | None = None):
+        self.host, self.context = context.host, context
         self._manager = manager
         self._source = source
-        self._token_lock = threading.Lock()
+        self._login_lock = threading.Lock()
         self._clock = ServerClock()
-        self._use(configuration)
+        self._credentials: Credentials | None = None
+        self._log_in(context)
 
     @classmethod
     def connect(
         cls, kubeconfig: str | None = None, context: str | None = None, *, manager: str = FIELD_MANAGER
     ) -> Self:
-        return cls(load_configuration(kubeconfig, context), manager=manager, source=(kubeconfig, context))
+        return cls(load_context(kubeconfig, context), manager=manager, source=(kubeconfig, context))
 
-    def _use(self, configuration: Any) -> None:
-        configuration.retries = False
-        configuration.keep_alive = True
-        configuration.connection_pool_maxsize = CONNECTIONS
-        self._configuration = configuration
-        self._pool: urllib3.PoolManager = deadlines.enforced(RESTClientObject(configuration).pool_manager)
+    def _log_in(self, context: Context) -> Credentials:
+        try:
+            new, old = credentials_of(context), self._credentials
+            if old is None or (context.cluster, new.certificate_and_key) != (
+                self.context.cluster,
+                old.certificate_and_key,
+            ):
+                self._pool = pool_for(context, new.certificate_and_key)
+        except (OSError, ValueError) as error:
+            raise NodelifeError(f"cannot use the credentials for {self.host}: {error}. Check the kubeconfig") from error
+        self.context, self._credentials = context, new
+        return new
 
     def now(self) -> datetime | None:
         """By the server's clock, and up to a second behind it. None until it has answered."""
@@ -81,18 +89,20 @@ class Api:
         return theirs if theirs and abs(theirs - ours) >= CLOCKS_AGREE_WITHIN else ours
 
     def _renew_credentials(self) -> None:
-        """The official client never refreshes after a 401. A file that now names another server is not followed."""
-        if self._source and (configuration := load_configuration(*self._source)).host == self.host:
-            self._use(configuration)
+        """After a 401. A file that now names another server is not followed."""
+        if self._source and (context := load_context(*self._source)).host == self.host:
+            with self._login_lock:
+                self._log_in(context)
 
     def _open(
         self, method: str, path: str, query: Query, body: object, headers: dict[str, str], seconds: float, stream: bool
     ) -> urllib3.BaseHTTPResponse:
         headers = {"Accept": "application/json", "User-Agent": self._manager, **headers}
-        with self._token_lock:  # the refresh hook may run a plugin, and has no lock of its own
-            token = self._configuration.auth_settings().get("BearerToken")
-        if token:
-            headers["Authorization"] = token["value"]
+        with self._login_lock:  # one plugin runs at a time
+            if (credentials := self._credentials) is None or credentials.are_expiring:
+                credentials = self._log_in(self.context)
+        if credentials.authorization:
+            headers["Authorization"] = credentials.authorization
         asked_at = time.monotonic()
         try:
             response = self._pool.urlopen(

@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Struct
 
 from lifecycle.model.formats import Versioned
-from lifecycle.model.spec import Name, SecretRef, Spec, Url, doc
+from lifecycle.model.spec import Name, SecretRef, Spec, Url, doc, text
 from lifecycle.model.text import digest
 
 
@@ -18,12 +18,20 @@ class PrometheusGate(Spec, frozen=True):
 
 
 class ResourceGate(Spec, frozen=True):
-    api_version: Annotated[str, doc("As in the object.", pattern=r"^([a-z0-9][a-z0-9.-]*/)?[a-z0-9]+$", max_length=320)]
-    kind: Annotated[str, doc("Any but Secret.", pattern=r"^[A-Za-z0-9]+$", max_length=63)]
-    name: Annotated[str, doc("The object's name.", pattern=r"^[A-Za-z0-9][^/%\s]*$", max_length=253)]
+    api_version: Annotated[
+        str,
+        doc("As in the object."),
+        text(r"^([a-z0-9][a-z0-9.-]*/)?[a-z0-9]+$", "an API version such as v1 or apps/v1", 320),
+    ]
+    kind: Annotated[str, doc("Any but Secret."), text(r"^[A-Za-z0-9]+$", "a kind such as Deployment", 63)]
+    name: Annotated[
+        str, doc("The object's name."), text(r"^[A-Za-z0-9][^/%\s]*$", "an object's name, without its namespace", 253)
+    ]
     json_path: Annotated[str, doc("The field, as for `kubectl get -o jsonpath`.", min_length=1, max_length=1024)]
     equals: Annotated[str, doc("The value that opens the gate. Letter case does not matter.", max_length=1024)]
-    namespace: Annotated[str, doc("Its namespace, if it has one.", pattern=r"^[a-z0-9-]*$", max_length=63)] = ""
+    namespace: Annotated[
+        str, doc("Its namespace, if it has one."), text(r"^[a-z0-9-]*$", "a namespace's name, in lower case", 63)
+    ] = ""
     kubeconfig_secret_ref: Annotated[SecretRef | None, doc("The cluster that it is in. Unset: this one.")] = None
 
 

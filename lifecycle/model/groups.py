@@ -18,7 +18,7 @@ from lifecycle.model.policy import FleetSpec, GroupSpec, Remedy, Start, Updates
 from lifecycle.model.provider import Provider
 from lifecycle.model.selector import Selector
 from lifecycle.model.signatures import asker, signed, split_signature
-from lifecycle.model.spec import Instant, doc
+from lifecycle.model.spec import Instant, doc, explained
 from lifecycle.model.text import digest, duration, parse_rfc3339, slug
 from lifecycle.model.triggers import Trigger, TriggerAction
 
@@ -161,7 +161,7 @@ def parse_group(resource: Resource, read_providers: Callable[[dict[str, Any]], l
         spec = msgspec.convert(resource.spec, GroupSpec)
         providers = read_providers(spec.provider) if spec.provider else []
     except msgspec.ValidationError as error:
-        return Group(resource, GroupSpec(_selector_alone(resource)), problem=f"Invalid spec: {error}")
+        return Group(resource, GroupSpec(_selector_alone(resource)), problem=f"Invalid spec: {explained(error)}")
     provider = providers[0] if len(providers) == 1 else None
     spec = replace(spec, provider={provider.name: provider.spec}) if provider else spec  # without its defaults
     try:
@@ -175,7 +175,7 @@ def read_fleet(resource: Resource | None) -> Fleet:
     try:
         return Fleet(resource, msgspec.convert(resource.spec, FleetSpec)) if resource else Fleet()
     except msgspec.ValidationError as error:
-        return Fleet(resource, problem=f"Invalid spec: {error}")
+        return Fleet(resource, problem=f"Invalid spec: {explained(error)}")
 
 
 def _selector_alone(resource: Resource) -> Selector:
@@ -213,17 +213,17 @@ def _problem(spec: GroupSpec, provider: Provider | None) -> str:
         return f"The {provider.name} provider cannot surge; set spec.rollout.maxSurge to 0"
     if rollout.max_unavailable == 0 and not rollout.surges:
         return "spec.rollout.maxUnavailable and maxSurge are both 0, so nothing could ever start"
-    if any(freeze.until <= freeze.start for freeze in rollout.freezes):
-        return "A freeze in spec.rollout.freezes ends before it begins"
     if problem := _problem_among(rollout.gates, "spec.rollout.gates") or _problem_among(spec.triggers, "spec.triggers"):
         return problem
     if problem := _beyond_the_provider(spec, provider):
         return problem
-    for window in rollout.windows:
+    for zone in [one.time_zone for one in rollout.windows] + [one.time_zone for one in rollout.freezes]:
         try:
-            zoneinfo.ZoneInfo(window.time_zone)
+            zoneinfo.ZoneInfo(zone)
         except zoneinfo.ZoneInfoNotFoundError, ValueError, OSError:
-            return f"Unknown time zone {window.time_zone!r}; use an IANA name such as Europe/Berlin"
+            return f"Unknown time zone {zone!r}; use an IANA name such as Europe/Berlin"
+    if any(freeze.ends_at <= freeze.begins_at for freeze in rollout.freezes):
+        return "A freeze in spec.rollout.freezes ends before it begins"
     return ""
 
 

@@ -14,10 +14,12 @@ from lifecycle.model.decoding import bound_times
 from lifecycle.model.policy import Behavior, DrainPolicy, OnTimeout
 from lifecycle.model.selector import Selector, parse_selector
 from lifecycle.model.signatures import asker, split_signature
-from lifecycle.model.spec import Instant, Spec
+from lifecycle.model.spec import Instant, Spec, explained, text
 from lifecycle.model.text import LONGEST_SECONDS, choice, digest, duration, format_rfc3339, normalize
 
 HOLD_PREFIXES = (names.DRAIN_PREFIX, names.CORDON_PREFIX)
+_PADDING = "\ufeff \t\r\n"
+_NO = ("false", "no", "off", "0", "disabled")
 _DURATIONS = ("timeout", "volumeDetachTimeout", "replacementTimeout", "loadBalancerDelay")
 
 Seconds = Annotated[int, Meta(ge=0, le=LONGEST_SECONDS)]
@@ -26,7 +28,7 @@ Seconds = Annotated[int, Meta(ge=0, le=LONGEST_SECONDS)]
 class Batch(Spec, frozen=True):
     """A node's place among several that one command drains in turn."""
 
-    id: Annotated[str, Meta(max_length=200, pattern=r"^[^\x00]*$")]
+    id: Annotated[str, text(r"^[^\x00]*$", "text without a NUL", 200)]
     position: Annotated[int, Meta(ge=0, lt=2**31)]
     size: Annotated[int, Meta(ge=0, lt=2**31)]
     max_parallel: Annotated[int, Meta(ge=1)] = 1
@@ -93,9 +95,14 @@ def options_from(policy: DrainPolicy, overrides: Mapping[str, Any] | None = None
     return msgspec.convert({**msgspec.to_builtins(policy), **(overrides or {})}, DrainOptions, strict=False)
 
 
+def is_hold(key: str, value: str | None) -> bool:
+    """Whoever writes `false` there wants no drain, and is not giving a reason."""
+    return key.startswith(HOLD_PREFIXES) and value is not None and value.strip(_PADDING + "'\"").lower() not in _NO
+
+
 def read_holds(annotations: Mapping[str, str], policy: DrainPolicy | None = None) -> list[Hold]:
     """Every request still holds its node, but one that cannot be read evicts nothing."""
-    keys = sorted(key for key in annotations if key.startswith(HOLD_PREFIXES))
+    keys = sorted(key for key, value in annotations.items() if is_hold(key, value))
     crowded = len(keys) > limits.HOLDERS
     return [read_hold(key, annotations[key], policy, crowded=crowded) for key in keys]
 
@@ -109,7 +116,7 @@ def read_hold(key: str, value: str, policy: DrainPolicy | None = None, *, crowde
             raise ValueError(f"the value is over {limits.REQUEST_BYTES} bytes")
         options = _options(policy or DrainPolicy(), _fields(unsigned))
     except (ValueError, msgspec.ValidationError, RecursionError) as error:
-        problem = f"Cannot read {key}: {str(error).replace('`', '')[:300]}. Correct the annotation or remove it"
+        problem = f"Cannot read {key}: {explained(error).replace('`', '')[:300]}. Correct the annotation or remove it"
         return Hold(key, holder, value[:200], digest(value), None, problem, user)
     evicting = options if key.startswith(names.DRAIN_PREFIX) else None
     return Hold(
@@ -127,11 +134,11 @@ def _options(policy: DrainPolicy, fields: Mapping[str, Any]) -> DrainOptions:
 
 
 def _fields(value: str) -> dict[str, Any]:
-    text = value.strip("\ufeff \t\r\n")
-    if not text.startswith("{"):
-        return {"reason": text}
+    typed = value.strip(_PADDING)
+    if not typed.startswith("{"):
+        return {"reason": typed}
     try:
-        return read_fields(msgspec.json.decode(text))
+        return read_fields(msgspec.json.decode(typed))
     except msgspec.DecodeError as error:
         raise ValueError(f"it begins with {{ but is not valid JSON ({error})") from error
 

@@ -7,3 +7,5 @@ WINDOWS = 64
 HOOKS = 32
 GATES = 16
 TRIGGERS = 32
+NEAR_MISSES = 5  # reported on one node
+BMCS = 2500  # in one group; the API server would not check more

@@ -4,22 +4,34 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import Annotated, Any
 
-from msgspec import Meta, field
+from msgspec import Meta
+from msgspec.structs import force_setattr
 
 from lifecycle.model import limits
-from lifecycle.model.decoding import bound_times
+from lifecycle.model.calendar import DateOrTime, Freeze, Window, instant_of
 from lifecycle.model.gates import Gate
 from lifecycle.model.selector import Selector
-from lifecycle.model.spec import Duration, Instant, Name, Spec, doc
+from lifecycle.model.spec import Duration, Name, Spec, doc, text
 from lifecycle.model.text import duration
 from lifecycle.model.triggers import Trigger
 
 SHELL_IMAGE = "busybox:1.37"
 
-Amount = Annotated[int, Meta(ge=0)] | Annotated[str, Meta(pattern=r"^(100|[0-9]{1,2})%$")]
-ClockTime = Annotated[str, Meta(pattern=r"^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$")]
-Day = Annotated[str, Meta(pattern=r"(?i)^(mon|tue|tues|wed|wednes|thu|thurs|fri|sat|satur|sun)(day)?$")]
+Amount = (
+    Annotated[int, Meta(ge=0)]
+    | Annotated[
+        str, text(r"^ *([0-9]{1,9}|(100|[0-9]{1,2}) *%) *$", "a count such as 2, or a percentage such as 25%", 16)
+    ]
+)
 HookNames = Annotated[tuple[Name, ...], Meta(max_length=limits.HOOKS)]
+
+
+def _tidy_amounts(spec: Spec, *fields: str) -> None:
+    """A count in quotes becomes a number, and a percentage loses its spaces and leading zeros."""
+    for name in fields:
+        if isinstance(given := getattr(spec, name), str):
+            number = int(given.replace("%", ""))
+            force_setattr(spec, name, f"{number}%" if "%" in given else number)
 
 
 class Behavior(StrEnum):
@@ -97,27 +109,13 @@ class UpToDate(Spec, frozen=True):
     os_image: Annotated[str | None, doc("The OS image that members must report.")] = None
     labels: Annotated[Mapping[str, str], doc("Labels that members must carry.")] = {}
     max_age: Annotated[Duration | None, doc("How long ago a member may have been created or updated.")] = None
-    rollout_after: Annotated[Instant | None, doc("Once this has passed, older members are out of date.")] = None
+    rollout_after: Annotated[DateOrTime | None, doc("Once this has passed, older members are out of date.")] = None
     reboot_required: Annotated[bool, doc("A member is out of date while its OS says that it needs a reboot.")] = False
     reboot_check_image: Annotated[str, doc("The image of the pod that looks for that. It needs a shell.")] = SHELL_IMAGE
 
     def __post_init__(self) -> None:
-        bound_times(self, "rollout_after")
-
-
-class Window(Spec, frozen=True):
-    start: Annotated[ClockTime, doc("When it opens, as HH:MM.")]
-    end: Annotated[ClockTime, doc("When it closes. At or before the start: on the next day.")]
-    days: Annotated[tuple[Day, ...], doc("The days on which it opens, as Mon or Monday; all, if empty.")] = ()
-    time_zone: Annotated[str, doc("An IANA name such as Europe/Berlin.", max_length=64)] = "UTC"
-
-
-class Freeze(Spec, frozen=True):
-    start: Annotated[Instant, doc("When the freeze begins.")] = field(name="from")
-    until: Annotated[Instant, doc("When it ends.")]
-
-    def __post_init__(self) -> None:
-        bound_times(self, "start", "until")
+        if self.rollout_after:
+            instant_of(self.rollout_after)
 
 
 class Rollout(Spec, frozen=True):
@@ -143,9 +141,12 @@ class Rollout(Spec, frozen=True):
         tuple[Gate, ...], doc("All must be open before a node is cordoned for an update.", max_length=limits.GATES)
     ] = ()
 
+    def __post_init__(self) -> None:
+        _tidy_amounts(self, "max_unavailable", "max_surge")
+
     @property
     def surges(self) -> bool:
-        return self.max_surge not in (0, "0%", "00%")
+        return self.max_surge not in (0, "0%")
 
 
 class Hooks(Spec, frozen=True):
@@ -170,6 +171,9 @@ class HealthPolicy(Spec, frozen=True):
     max_unhealthy: Annotated[
         Amount, doc("With more unhealthy members than this, automation halts. A percentage rounds up.")
     ] = "20%"
+
+    def __post_init__(self) -> None:
+        _tidy_amounts(self, "max_unhealthy")
 
 
 class Preservation(Spec, frozen=True):
@@ -210,3 +214,6 @@ class FleetSpec(Spec, frozen=True):
         Amount | None, doc("A cap across all groups. A percentage rounds down, to at least 1.")
     ] = None
     hypervisors: Annotated[Hypervisors, doc("Nodes that run virtual machines.")] = Hypervisors()
+
+    def __post_init__(self) -> None:
+        _tidy_amounts(self, "max_unavailable")

@@ -17,6 +17,7 @@ class Settings(Struct, frozen=True, rename=lambda name: PREFIX + name.upper()):
     context: str | None = None
     holder: str = ""
     observe_only: bool = False
+    only_nodes_file: str = ""  # set by --local, whose service leaves all other nodes alone
     concurrency: Annotated[int, Meta(ge=1, le=64)] = 4
     log_level: str = "info"
     heartbeat_file: str = ""  # rewritten every few seconds while the process is healthy

@@ -4,21 +4,31 @@ from datetime import timedelta
 from enum import StrEnum
 from typing import Annotated
 
-from msgspec import Meta, field
+from msgspec import field
 
 from lifecycle.model import names
 from lifecycle.model.objects import Condition, Node
-from lifecycle.model.spec import Duration, Name, Spec, doc
+from lifecycle.model.spec import Duration, Name, Spec, doc, text
 from lifecycle.model.text import duration
 
 _KEY_AND_VALUE = r"^ *[A-Za-z0-9][A-Za-z0-9._/-]* *(= *[A-Za-z0-9._-]* *)?"
 ConditionText = Annotated[
-    str, Meta(pattern=r"(?i)^ *[a-z0-9][a-z0-9._/-]* *(= *(true|false|unknown) *)?$", max_length=330)
+    str,
+    text(
+        r"(?i)^ *[a-z0-9][a-z0-9._/-]* *(= *(true|false|unknown) *)?$",
+        "a condition such as GpuFault or Ready=False",
+        330,
+    ),
 ]
 TaintText = Annotated[
-    str, Meta(pattern=_KEY_AND_VALUE + r"(:(NoSchedule|PreferNoSchedule|NoExecute) *)?$", max_length=400)
+    str,
+    text(
+        _KEY_AND_VALUE + r"(:(NoSchedule|PreferNoSchedule|NoExecute) *)?$",
+        "a taint such as key, key=value or key=value:NoSchedule",
+        400,
+    ),
 ]
-LabelText = Annotated[str, Meta(pattern=_KEY_AND_VALUE + "$", max_length=400)]
+LabelText = Annotated[str, text(_KEY_AND_VALUE + "$", "a label such as key or key=value", 400)]
 
 # Acting on a node sets these, so a trigger on one would never clear.
 OWN_CONDITIONS = tuple(kind for kind in names.NODE_CONDITIONS if kind not in names.MAINTENANCE_CONDITIONS)

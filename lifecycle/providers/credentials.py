@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import yaml
-from kubernetes import config
-from kubernetes.client import Configuration
 
 from lifecycle.kube import paths
 from lifecycle.kube.api import Api
+from lifecycle.kube.kubeconfig import context_in
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.objects import Part
 from lifecycle.model.spec import SecretRef
@@ -42,14 +42,12 @@ def cluster_of(api: Api, ref: SecretRef | None) -> Api:
 
 @lru_cache(maxsize=16)
 def _connect(kubeconfig: bytes, source: str) -> Api:
-    configuration = Configuration()
     try:
         document = yaml.safe_load(kubeconfig)
         if outside := _not_inline(document):
             raise NodelifeError(f"the kubeconfig in {source} uses {outside}; put the credentials in it instead")
-        config.load_kube_config_from_dict(document, client_configuration=configuration, persist_config=False)
-        return Api(configuration)
-    except config.ConfigException, yaml.YAMLError, AttributeError, KeyError, OSError, TypeError, ValueError:
+        return Api(context_in([(document, Path())]))
+    except yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError:
         # The cause may quote the file.
         raise NodelifeError(f"{source} does not hold a usable kubeconfig") from None
 

@@ -5,15 +5,13 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack
 from typing import Annotated
 
-from msgspec import Meta
-
 from lifecycle.kube import paths
-from lifecycle.model import names
+from lifecycle.model import limits, names
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.objects import Node, Object
 from lifecycle.model.policy import Updates
 from lifecycle.model.provider import Answer, Capabilities, Intent, Outcome, ProviderAction, ProviderRequest, Target
-from lifecycle.model.spec import Spec, doc
+from lifecycle.model.spec import Spec, doc, text
 from lifecycle.providers import bmc
 from lifecycle.providers.credentials import read_entries
 from lifecycle.providers.driver import Driver
@@ -23,7 +21,9 @@ POLL_SECONDS = 1
 MOST_PROBED = 3
 _KEYS = ("username", "password", "ca.crt")
 
-SystemUrl = Annotated[str, Meta(pattern=r"^https://[^\s/@]+/redfish/v1/Systems/[^\s?#]+$", max_length=512)]
+SystemUrl = Annotated[
+    str, text(r"^https://[^\s/@]+/redfish/v1/Systems/[^\s?#]+$", "a URL such as https://bmc1/redfish/v1/Systems/1", 512)
+]
 
 
 class Credentials(Spec, frozen=True):
@@ -32,7 +32,9 @@ class Credentials(Spec, frozen=True):
 
 
 class RedfishSpec(Spec, frozen=True):
-    systems: Annotated[Mapping[str, SystemUrl], doc("By node name: https://BMC/redfish/v1/Systems/ID.")]
+    systems: Annotated[
+        Mapping[str, SystemUrl], doc("By node name: https://BMC/redfish/v1/Systems/ID.", max_length=limits.BMCS)
+    ]
     secret_ref: Annotated[
         Credentials, doc("Has username, password and maybe ca.crt. NODE.username and so on are for one node.")
     ]

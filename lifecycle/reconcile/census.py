@@ -10,6 +10,7 @@ from lifecycle.model.snapshot import GroupMemory, GroupSnapshot, NodeSnapshot
 from lifecycle.reconcile.context import ReconcileContext
 from lifecycle.reconcile.ports import Records
 from lifecycle.rules.rollout.decide import refreshed, split_members
+from lifecycle.rules.safety import fresh_view
 
 
 def server_version_for(ctx: ReconcileContext, group: Group | None) -> str:
@@ -27,7 +28,7 @@ def observe_group(
     members, node_counts = tx.group_nodes(group, memory.revision, ctx.stored.skew)
     own, others = split_members(members, group, groups)
     fleet_size = 0 if fleet.spec.max_unavailable is None else tx.fleet_size()
-    is_fresh = ctx.stored.seeing_since is not None
+    is_fresh = fresh_view.is_fresh(ctx.stored.seeing_since, ctx.now())
     found = GroupSnapshot(
         ctx.now(), group, fleet, own, others, fleet_size, is_fresh, memory, tuple(node_counts), groups
     )

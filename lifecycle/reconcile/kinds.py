@@ -35,6 +35,8 @@ RECONCILERS: dict[str, Callable[[ReconcileContext], work.Requeue]] = {
 def reconcile(ports: Ports, claim: WorkLease) -> work.Requeue:
     if claim.key.kind == work.PROBE:
         return work.Requeue()
+    if not _is_in_scope(ports, claim.key):
+        return work.Requeue(topics=frozenset({work.PERMISSION}))
     with ports.state.statements() as tx:
         asked_at, stored = ports.clock.monotonic(), tx.read_reconcile_state(claim.key)
     if not ports.database_id or stored.acting_database != ports.database_id or not stored.knows_policies:
@@ -52,6 +54,11 @@ def reconcile(ports: Ports, claim: WorkLease) -> work.Requeue:
             failing.report(ctx, error)
         raise
     return replace(after, at=after.at - stored.skew) if after.at else after
+
+
+def _is_in_scope(ports: Ports, key: work.Key) -> bool:
+    is_of_a_node = key.kind in (work.NODE, work.DETACHED_PODS, hypervisor.KIND)
+    return ports.only_nodes is None or (is_of_a_node and key.name in ports.only_nodes)
 
 
 def _by_the_servers_clock(ports: Ports, stored: ReconcileState, read_at: float) -> ReconcileState:

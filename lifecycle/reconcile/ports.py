@@ -175,6 +175,7 @@ class Ports(Struct, frozen=True):
     database_id: str | None  # None if this process only observes
     # Around each call to an outside service. It raises DeferredError if that has had its share of the threads.
     share_of: Callable[[Callee, Key], AbstractContextManager[None]]
+    only_nodes: frozenset[str] | None = None  # if it is to act on no others, and on no group
 
 
 class Batch(Protocol):

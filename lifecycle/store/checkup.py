@@ -1,9 +1,13 @@
-"""What `nodelife doctor` asks of the database."""
+"""What `nodelife doctor` and `--local` ask of the database."""
 
+from collections.abc import Sequence
+
+from lifecycle.model import work
 from lifecycle.model.work import Key
 from lifecycle.store.database import Tx
 from lifecycle.store.streams import IS_SEEING
 
+STREAMS = {work.NODES, work.PODS, work.BUDGETS, work.LEASE, work.NODE_GROUP, work.FLEET}
 _THIS = "cluster = :cluster AND kind = :kind AND name = :name AND uid = :uid"
 
 
@@ -17,6 +21,15 @@ def role(tx: Tx) -> tuple[str, bool]:
 def current_streams(tx: Tx) -> set[str]:
     sql = f"SELECT name FROM streams WHERE cluster = :cluster AND seeing_since IS NOT NULL AND {IS_SEEING}"
     return set(tx.run(sql).scalars())
+
+
+def is_done_with(tx: Tx, nodes: Sequence[str], version: int) -> bool:
+    """Whether the watcher has seen Nodes up to this version, and no pass for these is due or running."""
+    sql = f"""SELECT EXISTS (SELECT FROM streams WHERE cluster = :cluster AND name = '{work.NODES}'
+                            AND CAST(nullif(position, '') AS numeric) >= :version)
+              AND NOT EXISTS (SELECT FROM work WHERE cluster = :cluster AND name = ANY(:nodes)
+                              AND (due_at <= now() OR lease IS NOT NULL))"""
+    return bool(tx.run(sql, nodes=list(nodes), version=version).scalar())
 
 
 def failing(tx: Tx) -> list[tuple[str, str]]:

@@ -57,6 +57,25 @@ def database(*, check: bool = True) -> Engine:
     return engine
 
 
+def recorded_history() -> Engine:
+    """The database, or else what `nodelife up` and --local have kept here. That server runs until we exit."""
+    from nodelife.local.discovery import data_dir
+
+    if settings().database_url or not (data_dir() / "postgres").exists():
+        return database()
+    import atexit
+    from contextlib import ExitStack
+
+    from lifecycle.store.connections import connect
+    from lifecycle.store.migrate import migrate
+    from nodelife.local.servers import PrivateServers
+
+    atexit.register((stack := ExitStack()).close)
+    say(f"Reading the history in {data_dir()}, as NODELIFE_DATABASE_URL is not set.", error=True)
+    migrate(engine := connect(stack.enter_context(PrivateServers(data_dir())).database_url))
+    return engine
+
+
 def say(text: str = "", *, error: bool = False) -> None:
     """Print lines that may hold others' text."""
     print(printable_lines(text), file=sys.stderr if error else sys.stdout, flush=True)

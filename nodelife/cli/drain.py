@@ -33,7 +33,8 @@ from nodelife.cli.drain_flags import (
 )
 from nodelife.cli.following import GIVE_UP_SECONDS, NO_SERVICE, Failures, Feed, Patience
 from nodelife.cli.hold_times import At, For, time_fields
-from nodelife.cli.holds import REQUEST_STANDS, place, request_value
+from nodelife.cli.holds import REQUEST_STANDS, place, request_value, standing
+from nodelife.cli.serving import Local, refuse_later, served
 from nodelife.cli.shields import warn_if_unshielded
 from nodelife.cli.targets import (
     Holder,
@@ -61,6 +62,7 @@ def drain(
     at: At = None,
     length: For = None,
     no_wait: NoWait = False,
+    local: Local = False,
     force: Force = None,
     delete_emptydir_data: DeleteData = None,
     allow_downtime: AllowDowntime = None,
@@ -69,7 +71,15 @@ def drain(
         bool, typer.Option(help="Leave DaemonSets' pods; else refuse if there are any.")
     ] = True,
     grace_period: Annotated[int, typer.Option(help="Seconds for each pod to stop. Negative: the pod's own.")] = -1,
-    timeout: Annotated[str, typer.Option(help="Stop evicting after this long, as in 5m. 0: never.")] = "",
+    timeout: Annotated[str, typer.Option(help="How long it may take, as in 5m. 0: no limit.")] = "",
+    on_timeout: Annotated[
+        OnTimeout | None,
+        typer.Option(
+            case_sensitive=False,
+            help="Then go on waiting, stop evicting, or delete pods past their budgets. With --timeout: Abort.",
+            show_default=False,
+        ),
+    ] = None,
     pod_selector: PodSelector = "",
     disable_eviction: DisableEviction = False,
     skip_wait_for_delete_timeout: Annotated[
@@ -94,6 +104,9 @@ def drain(
     )
     limit = read_duration(timeout, "--timeout").total_seconds() if timeout else 0
     fields |= {"timeout": timeout.strip(), "onTimeout": OnTimeout.ABORT} if timeout else {}
+    fields |= {"onTimeout": on_timeout} if on_timeout else {}
+    limit *= fields.get("onTimeout") is OnTimeout.ABORT
+    refuse_later(local, at=at, for_=length, no_wait=no_wait)
     fields |= {"gracePeriodSeconds": grace_period} if grace_period >= 0 else {}
     fields |= {"skipWaitForDeleteTimeout": skip_wait_for_delete_timeout} if skip_wait_for_delete_timeout > 0 else {}
     api = cluster(kubeconfig, context)
@@ -114,18 +127,30 @@ def drain(
         request_value(api, holder, reason, fields | times | {"id": request_id} | (one if found[1:] else {}))
         for one in batches
     ]
-    asked = place(api, found, key, values)
-    results = [Result(node.name, "Requested") for node in asked]
-    try:
-        warn_if_unshielded(api, [] if no_wait else asked)
-        with display(quiet=output is Format.JSON) as screen:
-            for node in asked if no_wait else ():
-                screen.tell(node.name, f"drain requested by {holder} {read_hold(key, values[0]).period}".rstrip())
-            results = results if no_wait else _follow(api, asked, key, limit, screen)
-    except KeyboardInterrupt:
-        cancel = shlex.join(["nodelife", "uncordon", *(node.name for node in asked), "--holder", holder])
-        say(f"Detached; the drain goes on. To cancel it: {cancel}", error=True)
-        raise typer.Exit(130) from None
+
+    def request(is_local: bool) -> list[Result]:
+        try:
+            with standing(api, found, key, values, is_local=is_local) as asked:
+                warn_if_unshielded(api, asked)
+                with display(quiet=output is Format.JSON) as screen:
+                    results = _follow(api, asked, key, limit, screen)
+        except KeyboardInterrupt:
+            if not is_local:
+                cancel = shlex.join(["nodelife", "uncordon", *(node.name for node in found), "--holder", holder])
+                say(f"Detached; the drain goes on. To cancel it: {cancel}", error=True)
+            raise typer.Exit(130) from None
+        if is_local:
+            release = shlex.join(["nodelife", "uncordon", *(nodes or ["-l", selector]), "--holder", holder, "--local"])
+            say(f"The request stands, and the next service to run will keep to it. To end it: {release}", error=True)
+        return results
+
+    if no_wait:
+        results = [Result(node.name, "Requested") for node in place(api, found, key, values)]
+        for node in found:
+            period = read_hold(key, values[0]).period
+            say(f"{node.name}: drain requested by {holder} {period}".rstrip(), error=output is Format.JSON)
+    else:
+        results = served(request, api, found, kubeconfig, local=local, lasts="until" in times)
     if output is Format.JSON:
         print_json(results)
     if not no_wait and any(result.state != DrainState.DRAINED for result in results):
@@ -146,7 +171,7 @@ def _follow(api: Api, asked: Sequence[Node], key: str, limit: float, screen: Lin
     values = {node.uid: node.annotations[key] for node in asked}
     results: dict[str, Result] = {}
     overdue_at: dict[str, float] = {}
-    patience: Patience | None = Patience(REQUEST_STANDS)
+    patience: Patience | None = Patience()
     failures = Failures(REQUEST_STANDS)
     for seen in Feed(api).add(paths.NODES, asked):
         if seen and isinstance(node := seen.object, Node) and node.uid in values and node.uid not in results:

@@ -17,7 +17,8 @@ from nodelife.cli.common import say
 TICK_SECONDS = 0.25
 OUTAGE_SECONDS = 60
 WARN_SECONDS = 4
-GIVE_UP_SECONDS = 15  # longer than a dead worker's lease
+PICK_UP_SECONDS = 10  # longer than a dead worker's lease
+GIVE_UP_SECONDS = 15
 NO_SERVICE = "Is nodelife running on this cluster, and not observe-only? `nodelife doctor` tells"
 
 
@@ -95,10 +96,14 @@ class Feed:
         return pages[-1].metadata.version
 
 
+class NoServiceError(NodelifeError):
+    pass
+
+
 class Patience:
     """Says so when no service picks a request up."""
 
-    def __init__(self, advice: str) -> None:
+    def __init__(self, advice: str = "") -> None:
         self._advice, self._since, self._has_warned = advice, time.monotonic(), False
 
     def renew(self) -> None:
@@ -106,8 +111,8 @@ class Patience:
 
     def check(self) -> None:
         waited = time.monotonic() - self._since
-        if waited > GIVE_UP_SECONDS:
-            raise NodelifeError(f"no service has picked the request up. {self._advice}. {NO_SERVICE}")
+        if waited > PICK_UP_SECONDS:
+            raise NoServiceError(f"no service has picked the request up{self._advice and '. '}{self._advice}")
         if waited > WARN_SECONDS and not self._has_warned:
             self._has_warned = True
             say("No service has picked the request up yet; still waiting.", error=True)

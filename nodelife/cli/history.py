@@ -36,7 +36,7 @@ Cluster = Annotated[str | None, text_option("--cluster", "ID", "Only this cluste
 
 def history(cluster: str | None, kubeconfig: str | None, context: str | None) -> Store:
     """Every recorded cluster, unless an option names one."""
-    store = Store(common.database(), "")
+    store = Store(common.recorded_history(), "")
     if cluster is None and (kubeconfig or context):
         cluster = _cluster_of(store, kubeconfig, context)
     return store if cluster is None else reading.of_cluster(store, cluster)

@@ -1,6 +1,8 @@
 """`nodelife cordon` and `nodelife uncordon`, and placing a hold of either kind."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
@@ -8,19 +10,20 @@ import typer
 from lifecycle.kube import paths
 from lifecycle.kube.api import Api
 from lifecycle.kube.node_workloads import in_parallel
-from lifecycle.kube.nodes import annotate
+from lifecycle.kube.nodes import annotate, read_node
 from lifecycle.kube.users import user_name
 from lifecycle.model import limits, names
 from lifecycle.model.errors import NodelifeError, UsageError
-from lifecycle.model.holds import Hold, read_hold, read_holds
+from lifecycle.model.holds import HOLD_PREFIXES, Hold, is_hold, read_hold, read_holds
 from lifecycle.model.marks import marks_to_show
 from lifecycle.model.objects import Node
 from lifecycle.model.signatures import signed
 from lifecycle.model.text import digest, join_truncated, slug
 from lifecycle.rules.node.ownership import has_foreign_cordon
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
-from nodelife.cli.following import Failures, Feed, Patience
+from nodelife.cli.following import Failures, Feed, NoServiceError, Patience
 from nodelife.cli.hold_times import At, For, time_fields
+from nodelife.cli.serving import Local, refuse_later, require_service, served
 from nodelife.cli.shields import warn_if_unshielded, warn_of_neighbours
 from nodelife.cli.stamping import stamped
 from nodelife.cli.targets import Holder, NodeNames, NodeSelector, NoWait, Reason, find_nodes, holder_name
@@ -48,8 +51,36 @@ def place(api: Api, nodes: Sequence[Node], key: str, values: Sequence[str]) -> l
     return in_parallel(lambda one: annotate(api, paths.NODES, one[0], {key: one[1]}), zip(nodes, values, strict=True))
 
 
+@contextmanager
+def standing(
+    api: Api, nodes: Sequence[Node], key: str, values: Sequence[str], *, is_local: bool
+) -> Iterator[list[Node]]:
+    """Places requests to follow. One that nobody is left to serve is withdrawn, or it would strike long afterwards."""
+    require_service(api)
+    try:
+        yield place(api, nodes, key, values)
+    except NoServiceError as error:
+        _withdraw(api, nodes, key, values)
+        raise NoServiceError(f"{error}, so it is withdrawn") from None
+    except KeyboardInterrupt:
+        if is_local:
+            _withdraw(api, nodes, key, values)
+            say("Interrupted; the request is withdrawn.", error=True)
+        raise
+
+
+def _withdraw(api: Api, before: Sequence[Node], key: str, values: Sequence[str]) -> None:
+    """The holder's earlier request, if they had one, stands again."""
+
+    def put_back(node: Node, value: str) -> None:
+        if (now := read_node(api, node.name, node.uid)) and now.annotations.get(key) == value:
+            annotate(api, paths.NODES, now, {key: node.annotations.get(key)})
+
+    in_parallel(lambda one: put_back(*one), zip(before, values, strict=True))
+
+
 def _once(api: Api, nodes: Sequence[Node], is_done: Callable[[Node], bool], advice: str) -> Iterator[Node]:
-    waiting, patience, failures = {node.uid for node in nodes}, Patience(advice), Failures(advice)
+    waiting, patience, failures = {node.uid for node in nodes}, Patience(), Failures(advice)
     for seen in Feed(api).add(paths.NODES, nodes) if nodes else ():
         if seen and isinstance(node := seen.object, Node) and node.uid in waiting:
             if seen.is_gone or is_done(node):
@@ -72,22 +103,31 @@ def cordon(
     at: At = None,
     length: For = None,
     no_wait: NoWait = False,
+    local: Local = False,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
     """Keep nodes cordoned under your name, and evict nothing."""
+    refuse_later(local, at=at, for_=length, no_wait=no_wait)
     api = cluster(kubeconfig, context)
     found, holder = find_nodes(api, nodes, selector), holder_name(api, holder)
     key, value = names.CORDON_PREFIX + slug(holder), request_value(api, holder, reason, time_fields(api, at, length))
-    asked, hold = place(api, found, key, [value] * len(found)), read_hold(key, value)
-    no_wait = no_wait or hold.at is not None
+    values, hold = [value] * len(found), read_hold(key, value)
 
     def is_served(node: Node) -> bool:
         return node.spec.unschedulable and marks_to_show(node).holds.get(key) == digest(value)
 
-    for node in asked if no_wait else _once(api, asked, is_served, REQUEST_STANDS):
-        say(f"{node.name}: {'cordon requested' if no_wait else 'cordoned'} by {holder} {hold.period}".rstrip())
-    warn_if_unshielded(api, [] if no_wait else asked)
+    def request(is_local: bool) -> None:
+        with standing(api, found, key, values, is_local=is_local) as asked:
+            for node in _once(api, asked, is_served, REQUEST_STANDS):
+                say(f"{node.name}: cordoned by {holder} {hold.period}".rstrip())
+        warn_if_unshielded(api, asked)
+
+    if no_wait or hold.at:
+        for node in place(api, found, key, values):
+            say(f"{node.name}: cordon requested by {holder} {hold.period}".rstrip())
+    else:
+        served(request, api, found, kubeconfig, local=local, lasts=hold.until is not None)
 
 
 def _held_by(node: Node, holder: str | None) -> list[Hold]:
@@ -118,30 +158,47 @@ def uncordon(
     holder: Holder = "",
     all_holders: Annotated[bool, typer.Option("--all-holders", help="Let go of everyone's holds.")] = False,
     no_wait: NoWait = False,
+    local: Local = False,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
     """Let go of your hold. The node is uncordoned once nobody holds it, if the cordon is ours."""
     if holder and all_holders:
         raise UsageError("--holder and --all-holders cannot be used together")
+    refuse_later(local, no_wait=no_wait)
     api = cluster(kubeconfig, context)
     found = find_nodes(api, nodes, selector)
     who = None if all_holders else holder_name(api, holder)
     keys = {node.uid: [hold.key for hold in _held_by(node, who)] for node in found}
     held = [node for node in found if keys[node.uid]]
     removals = {node.uid: stamped(api, dict.fromkeys(keys[node.uid])) for node in held}
-    released = in_parallel(lambda node: annotate(api, paths.NODES, node, removals[node.uid]), held)
-    untouched = [node for node in found if not keys[node.uid]]
+    untouched = [node for node in found if not keys[node.uid] and not _awaits_release(node)]
     for node in untouched:
         state = f"it stays cordoned: {_why_cordoned(node)}" if node.spec.unschedulable else "it is not cordoned"
         say(f"{node.name}: no hold{f' by {who}' if who else ''}; {state}")
 
-    def is_served(node: Node) -> bool:
-        return not any(key in marks_to_show(node).holds and key not in node.annotations for key in keys[node.uid])
+    @functools.cache  # a second service to be tried finds them removed already
+    def let_go() -> list[Node]:
+        released = in_parallel(lambda node: annotate(api, paths.NODES, node, removals[node.uid]), held)
+        return released + [node for node in found if not keys[node.uid] and _awaits_release(node)]
 
-    advice = "The hold is gone, and `nodelife release` lifts the cordon without a service"
-    for node in released if no_wait else _once(api, released, is_served, advice):
-        state = f"released, and still cordoned: {_why_cordoned(node)}" if node.spec.unschedulable else "uncordoned"
-        say(f"{node.name}: {state}")
+    def request(_: bool) -> None:
+        advice, released = "The hold is gone, and `nodelife release` lifts the cordon without a service", let_go()
+        try:
+            if not no_wait and any(map(_awaits_release, released)):
+                require_service(api)
+            for node in released if no_wait else _once(api, released, lambda one: not _awaits_release(one), advice):
+                why = f"released, and still cordoned: {_why_cordoned(node)}"
+                say(f"{node.name}: {why if node.spec.unschedulable else 'uncordoned'}")
+        except NoServiceError as error:
+            raise NoServiceError(f"{error}. {advice}") from None
+
+    served(request, api, found, kubeconfig, local=local)
     if any(node.spec.unschedulable for node in untouched):
         raise typer.Exit(1)
+
+
+def _awaits_release(node: Node) -> bool:
+    """A hold is gone, and no service has acted on that yet."""
+    served_holds = (key for key in marks_to_show(node).holds if key.startswith(HOLD_PREFIXES))
+    return any(not is_hold(key, node.annotations.get(key)) for key in served_holds)

@@ -7,12 +7,9 @@ from urllib.parse import urlsplit
 import typer
 import yaml
 
-from lifecycle.kube.api import Api
-from lifecycle.kube.kubeconfig import load_configuration
-from lifecycle.model import names
 from lifecycle.model.errors import UsageError
 from nodelife import service_account
-from nodelife.cli.common import Context, Kubeconfig, say, settings
+from nodelife.cli.common import Context, Kubeconfig, cluster, say
 
 Server = Annotated[
     str | None, typer.Option(help="The API server's address as containers see it, if it differs.", show_default=False)
@@ -26,9 +23,9 @@ def kubeconfig(server: Server = None, kubeconfig: Kubeconfig = None, context: Co
     """Print a kubeconfig with only the permissions that the service needs. It holds a token that does not expire."""
     if server is not None and not _HTTPS_URL.fullmatch(server):
         raise UsageError("--server must look like https://host:6443")
-    configuration = load_configuration(kubeconfig, context or settings().context)
-    token = service_account.token(Api(configuration, manager=names.CLI_FIELD_MANAGER))
-    print(yaml.safe_dump(service_account.kubeconfig(configuration, token, server), sort_keys=False), end="")
-    address = server or configuration.host
+    api = cluster(kubeconfig, context)
+    own = service_account.kubeconfig(api.context, service_account.token(api), server)
+    print(yaml.safe_dump(own, sort_keys=False), end="")
+    address = server or api.host
     if _LOOPBACK.fullmatch(urlsplit(address).hostname or ""):
         say(f"warning: a container cannot reach {address}. Name an address that it can with --server", error=True)

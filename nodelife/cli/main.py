@@ -5,73 +5,62 @@ import importlib
 import os
 import re
 import sys
+from typing import Annotated
 
 import typer
 
 from lifecycle.model.errors import NodelifeError, UsageError
 from lifecycle.model.text import printable
+from nodelife.cli.commands import COMMANDS
 
-# Help sections, then each command's module. Its function has the command's name, with underscores.
-COMMANDS = {
-    "Nodes": {
-        "drain": "drain",
-        "plan": "plan",
-        "cordon": "holds",
-        "uncordon": "holds",
-        "release": "release",
-        "terminate": "machines",
-        "preserve": "machines",
-        "status": "status",
-    },
-    "Groups": {
-        "roll": "roll",
-        "approve": "groups",
-        "pause": "groups",
-        "resume": "groups",
-        "abort": "groups",
-        "retry": "groups",
-    },
-    "History": {
-        "audit": "audit",
-        "who-cordoned": "questions",
-        "why-evicted": "questions",
-        "operation": "questions",
-        "nodes-at": "questions",
-        "report": "report",
-        "prune": "prune",
-    },
-    "Service": {
-        "demo": "demo",
-        "up": "up",
-        "install": "install",
-        "uninstall": "install",
-        "migrate": "service",
-        "watch": "service",
-        "worker": "service",
-        "web": "web",
-        "take-over": "service",
-        "doctor": "doctor",
-        "kubeconfig": "kubeconfig",
-        "health": "health",
-    },
-}
+_CLUSTER_OPTIONS = ("--context", "--kubeconfig")
 _KUBECTL_SWITCHES = "force|ignore-daemonsets|delete-emptydir-data|disable-eviction|dry-run"
 
 
-def _about() -> None:
-    """Take Kubernetes nodes out of service and back, and remember what happened to them."""
+def _print_version(is_wanted: bool) -> None:
+    if is_wanted:
+        from importlib.metadata import version
+
+        print(f"nodelife {version('nodelife')}")
+        raise typer.Exit
+
+
+def _about(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Take Kubernetes nodes out of service and back, and remember what happened to them.
+
+    --context and --kubeconfig may come before or after the command.
+    """
 
 
 def build(wanted: str | None) -> typer.Typer:
     """Load only the command that was asked for: start-up counts toward every drain."""
-    app = typer.Typer(callback=_about, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app = typer.Typer(
+        callback=_about,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+        epilog="Example: nodelife drain n1 --local",
+    )
     is_known = any(wanted in commands for commands in COMMANDS.values())
     for section, commands in COMMANDS.items():
-        for name, module in commands.items():
+        for name, (module, example) in commands.items():
             if name == wanted or not is_known:
                 function = getattr(importlib.import_module(f"nodelife.cli.{module}"), name.replace("-", "_"))
-                app.command(name, rich_help_panel=section)(function)
+                app.command(name, rich_help_panel=section, epilog=f"Example: nodelife {name} {example}")(function)
     return app
+
+
+def _with_command_first(arguments: list[str]) -> list[str]:
+    """As kubectl's users write it: `--context prod drain n1`."""
+    at = 0
+    while at < len(arguments) and (option := arguments[at]).partition("=")[0] in _CLUSTER_OPTIONS:
+        at += 1 if "=" in option else 2
+    if at and at >= len(arguments):
+        raise UsageError(f"name a command, as in `nodelife {arguments[0].partition('=')[0]} NAME status`")
+    return [*arguments[at : at + 1], *arguments[:at], *arguments[at + 1 :]]
 
 
 def _as_switch(argument: str) -> str:
@@ -84,9 +73,13 @@ def _as_switch(argument: str) -> str:
 
 
 def run() -> None:
-    arguments = [_as_switch(argument) for argument in sys.argv[1:]]
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
+        arguments = _with_command_first([_as_switch(argument) for argument in sys.argv[1:]])
+        if "_NODELIFE_COMPLETE" in os.environ:
+            from typer.completion import completion_init  # type: ignore[attr-defined]
+
+            completion_init()
         gc.disable()  # imports leave little garbage, and looking for it slows both the start and the exit
         app = build(arguments[0] if arguments else None)
         gc.freeze()

@@ -17,7 +17,7 @@ from lifecycle.model.errors import NodelifeError, UsageError
 from lifecycle.model.text import count, format_rfc3339, printable
 from lifecycle.store.database import Store
 from lifecycle.store.history import pruning
-from nodelife.cli.common import database, say
+from nodelife.cli.common import recorded_history, say
 from nodelife.cli.history import text_option
 from nodelife.history.formats import as_json_lines
 from nodelife.history.times import read_span
@@ -40,7 +40,7 @@ def prune(
         raise UsageError(f"--before {format_rfc3339(cutoff)} is in the future")
     if export is None and not dry_run:
         raise UsageError("give --export FILE: rows are removed only once they are in a file")
-    store = Store(database(), "")
+    store = Store(recorded_history(), "")
     pruning.require_owner(store)
     if export is None or dry_run:
         rows = sum(map(len, pruning.prunable(store, cutoff)))

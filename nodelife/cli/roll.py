@@ -23,7 +23,7 @@ from lifecycle.rules.node.activity import activity_of
 from lifecycle.rules.safety.halted import halt_blocker
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
 from nodelife.cli.display import Lines, display
-from nodelife.cli.following import Feed, Patience
+from nodelife.cli.following import NO_SERVICE, Feed, Patience
 from nodelife.cli.stamping import stamped
 from nodelife.cli.targets import Holder, NoWait, all_nodes, find_group, holder_name
 
@@ -94,7 +94,7 @@ def _follow(api: Api, group: Group, screen: Lines) -> bool:
     feed = Feed(api).add(paths.NODE_GROUPS, [group.resource])
     if members := all_nodes(api, group.spec.selector):
         feed.add(paths.NODES, members, {"labelSelector": str(group.spec.selector)})
-    patience: Patience | None = Patience(f"It stands until `nodelife abort {group.name}`")
+    patience: Patience | None = Patience(f"It stands until `nodelife abort {group.name}`. {NO_SERVICE}")
     busy: set[str] = set()
     dead_ends = dict(_DEAD_ENDS)
     stop: Condition | None = None

@@ -14,6 +14,7 @@ from lifecycle.model.decoding import LONG_AGO
 from lifecycle.model.groups import Group, groups_of
 from lifecycle.model.holds import period_of, read_holds
 from lifecycle.model.marks import marks_to_show
+from lifecycle.model.near_misses import near_misses
 from lifecycle.model.neighbours import Activity, KnownMachine
 from lifecycle.model.objects import Node
 from lifecycle.model.termination import terminated_by
@@ -74,6 +75,7 @@ def _describe_node(node: Node, groups: tuple[Group, ...], theirs: Activity | Non
             key.removeprefix(names.TRIGGER_PREFIX) for key in marks.holds if key.startswith(names.TRIGGER_PREFIX)
         ),
         "remediesTried": tried_on(node).remedies,
+        "ignored": list(near_misses(node).values()),
         "failed": node.annotations.get(names.FAILED, ""),
         "preservedBy": _asked(preserved_by(node.annotations)),
         "terminatedBy": _asked(terminated_by(node.annotations.get(names.TERMINATE, ""))),
@@ -101,7 +103,9 @@ def _is_notable(node: Node) -> bool:
     is_asked_for = not {names.TERMINATE, names.WAITING, names.FAILED}.isdisjoint(node.annotations) or bool(
         read_holds(node.annotations)
     )
-    return is_out or is_preserved or is_asked_for or marks_to_show(node).operation is not None
+    return (
+        is_out or is_preserved or is_asked_for or bool(near_misses(node)) or marks_to_show(node).operation is not None
+    )
 
 
 def status(
@@ -166,11 +170,16 @@ def _requests(node: dict[str, Any]) -> list[tuple[str, str]]:
     """Why it has Failed, and who has asked for what, other than holds."""
     asked = (("Preserve", node["preservedBy"]), ("Terminate", node["terminatedBy"]))
     causes = (("Failed", node["failed"]), ("Tried", ", ".join(node["remediesTried"])), ("Trigger", node["trigger"]))
-    return [(what, text) for what, text in causes if text] + [
-        (what, f"asked by {one['user'] or 'someone'}" + (f": {one['reason']}" if one["reason"] else ""))
-        for what, one in asked
-        if one
-    ]
+    ignored = [("Ignored", text) for text in node["ignored"]]
+    return (
+        ignored
+        + [(what, text) for what, text in causes if text]
+        + [
+            (what, f"asked by {one['user'] or 'someone'}" + (f": {one['reason']}" if one["reason"] else ""))
+            for what, one in asked
+            if one
+        ]
+    )
 
 
 def _period(hold: dict[str, Any]) -> str:

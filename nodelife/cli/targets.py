@@ -17,8 +17,11 @@ from lifecycle.model.objects import Node
 from lifecycle.model.selector import Selector, parse_selector
 from lifecycle.model.settings import read_settings
 from lifecycle.providers.table import read_group
+from nodelife.cli.completion import node_names
 
-NodeNames = Annotated[list[str] | None, typer.Argument(metavar="NODE...", show_default=False)]
+NodeNames = Annotated[
+    list[str] | None, typer.Argument(metavar="NODE...", show_default=False, autocompletion=node_names)
+]
 NodeSelector = Annotated[str, typer.Option("--selector", "-l", help="Choose the nodes by label.", show_default=False)]
 Holder = Annotated[
     str, typer.Option(help="Who asks. By default NODELIFE_HOLDER, else your Kubernetes user name.", show_default=False)

@@ -67,7 +67,7 @@ def up(
     from nodelife.local.files import private_folder
     from nodelife.local.processes import free_port
     from nodelife.local.servers import PrivateServers
-    from nodelife.local.service import LocalService
+    from nodelife.local.service import LocalService, pinned_cluster
 
     given = read_settings(os.environ)
     observe_only = observe_only or given.observe_only
@@ -97,19 +97,9 @@ def up(
             "NODELIFE_DATABASE_URL": database_url,
             "NODELIFE_BROKER_URL": broker_url,
             "NODELIFE_OBSERVE_ONLY": str(observe_only).lower(),
-            **pinned_cluster(kubeconfig, context or given.context),
+            **pinned_cluster(api, kubeconfig),
         }
         service = LocalService(data_dir() / "logs", env, workers=workers, web_port=port or free_port())
         stack.enter_context(service)
         say(f"Web page: {service.link}\nLogs: {service.logs}\nRunning. Ctrl-C stops it.")
         supervise(service)
-
-
-def pinned_cluster(kubeconfig: str | None, context: str | None) -> dict[str, str]:
-    """A process that restarts after `kubectl config use-context` must come back to the cluster that was named."""
-    from kubernetes import config
-
-    path = kubeconfig or os.environ.get("KUBECONFIG")
-    with suppress(config.ConfigException):  # inside a pod there is no file, and no other cluster
-        context = context or config.list_kube_config_contexts(path)[1]["name"]
-    return {name: value for name, value in (("KUBECONFIG", path), ("NODELIFE_CONTEXT", context)) if value}

@@ -30,7 +30,6 @@ from nodelife.manifests import has_admission_policies, refuses_forgeries
 from workers.broker import BROKER_ERRORS, Broker
 
 CORE_ROLES = ("nodelife", "nodelife-lease")
-STREAMS = {work.NODES, work.PODS, work.BUDGETS, work.LEASE, work.NODE_GROUP, work.FLEET}
 POLL_SECONDS = 0.02
 
 
@@ -164,7 +163,7 @@ class Doctor:
         if self._settings.observe_only:
             raise Caution("NODELIFE_OBSERVE_ONLY is set, so the service only records")
         found = self._api.find(lease.PATH, lease.Lease)
-        if found is None or not (holder := found.spec.holder_identity):
+        if found is None or not (holder := found.spec.holder_at(self._api.present())):
             raise NodelifeError("no database acts on this cluster yet. Start a watcher that is not observe-only")
         if holder != self._database_id:
             raise NodelifeError(
@@ -177,7 +176,7 @@ class Doctor:
             current = checkup.current_streams(tx)
         if not current:
             raise NodelifeError("none is reading this cluster. Start `nodelife watch`, or see its log")
-        if behind := STREAMS - current:
+        if behind := checkup.STREAMS - current:
             raise NodelifeError(f"it is not current on {join_truncated(behind, 5)}. See its log")
         return f"current on {count(len(current), 'stream')}"
 

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
+from lifecycle.kube.api import Api
 from nodelife.local.processes import LOOPBACK, Process
 
 COMMAND = (sys.executable, "-m", "nodelife")
@@ -23,6 +24,13 @@ def isolated_environment(kubeconfig: Path, database_url: str, broker_url: str) -
         "KUBECONFIG": str(kubeconfig),
         "NODELIFE_DATABASE_URL": database_url,
         "NODELIFE_BROKER_URL": broker_url,
+    }
+
+
+def pinned_cluster(api: Api, kubeconfig: str | None) -> dict[str, str]:
+    """A process that restarts after `kubectl config use-context` must come back to the cluster that was named."""
+    return {
+        name: value for name, value in (("KUBECONFIG", kubeconfig), ("NODELIFE_CONTEXT", api.context.name)) if value
     }
 
 

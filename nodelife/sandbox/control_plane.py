@@ -17,7 +17,7 @@ from nodelife.local.binaries import programs
 from nodelife.local.files import private_folder
 from nodelife.local.processes import LOOPBACK, Process, free_port
 from nodelife.sandbox import audit_log, components
-from nodelife.sandbox.credentials import CONTROLLER_MANAGER, KUBELET, SCHEDULER, Credentials, connect
+from nodelife.sandbox.credentials import CONTROLLER_MANAGER, KUBELET, SCHEDULER, Credentials
 from nodelife.sandbox.waiting import until
 
 SERVICE_ACCOUNT = "system:serviceaccount:"
@@ -116,7 +116,7 @@ class ControlPlane:
         port, self.etcd_port = free_port(), free_port()
         self.url = f"https://{LOOPBACK}:{port}"
         self.kubeconfig = self.kubeconfig_for("admin")
-        self.api = connect(self.kubeconfig, "sandbox")
+        self.api = Api.connect(str(self.kubeconfig), manager="sandbox")
 
         self.etcd = components.etcd(self.folder, self.etcd_port)
         self.apiserver = components.apiserver(

@@ -8,8 +8,6 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from lifecycle.kube.api import Api
-from lifecycle.kube.kubeconfig import load_configuration
 from lifecycle.model.errors import NodelifeError
 from nodelife.local.files import write_private
 from nodelife.local.processes import LOOPBACK
@@ -48,12 +46,6 @@ class Credentials:
             "current-context": "sandbox",
         }
         return write_private(path, json.dumps(kubeconfig, indent=2))
-
-
-def connect(kubeconfig: Path, manager: str) -> Api:
-    configuration = load_configuration(str(kubeconfig), None)
-    configuration.proxy = None  # the client would send even loopback calls to HTTPS_PROXY
-    return Api(configuration, manager=manager)
 
 
 def _self_signed(addresses: Sequence[str]) -> tuple[str, str]:

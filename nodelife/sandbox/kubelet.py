@@ -19,7 +19,6 @@ import msgspec
 from lifecycle.kube.api import STRATEGIC, Api, Event
 from lifecycle.kube.errors import ApiError, UnreachableError
 from nodelife.sandbox import pods
-from nodelife.sandbox.credentials import connect
 from nodelife.sandbox.hosts import Host, Hosts
 from nodelife.sandbox.pods import Pod, Step
 
@@ -173,7 +172,7 @@ class Kubelet:
 
 def main(kubeconfig: str, folder: str) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR1})  # before any thread starts, for sigwait
-    kubelet = Kubelet(connect(Path(kubeconfig), "kubelet"), Hosts(Path(folder)))
+    kubelet = Kubelet(Api.connect(kubeconfig, manager="kubelet"), Hosts(Path(folder)))
     for loop in (kubelet.work, kubelet.follow_nodes):
         threading.Thread(target=loop, daemon=True).start()
     kubelet.watch()

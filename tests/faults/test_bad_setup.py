@@ -2,7 +2,6 @@
 
 import pytest
 
-from lifecycle.model import names
 from nodelife.local.processes import LOOPBACK, free_port
 
 
@@ -43,10 +42,3 @@ def test_an_api_server_that_is_not_there(world):
 @pytest.mark.parametrize("command", ["drain n1", "watch"])
 def test_missing_permissions(world, command):
     assert "Grant that permission" in complaint(world, command, KUBECONFIG=str(world.box.kubeconfig_for("nobody")))
-
-
-def test_a_request_that_no_service_picks_up_is_not_lost(world):
-    node = world.node()
-    assert "no service has picked the request up" in world.run("drain", node, code=1)
-    with world.stage.service(workers=1):
-        world.wait_for(node, names.DRAINED)

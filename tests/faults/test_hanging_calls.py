@@ -4,10 +4,10 @@ import threading
 from contextlib import suppress
 
 import pytest
-from kubernetes.client import Configuration
 
 from lifecycle.kube import api, deadlines
 from lifecycle.kube.errors import UnreachableError
+from lifecycle.kube.kubeconfig import Cluster, Context
 from lifecycle.model import names
 from lifecycle.model.errors import DeferredError, NodelifeError
 from lifecycle.model.provider import Outcome, Target
@@ -37,13 +37,12 @@ def test_a_dripping_provider_is_cut_off_and_leaves_no_thread_or_socket(dripping,
 
 
 def test_a_dripping_api_server_is_cut_off_and_no_call_begins_after_the_deadline(dripping):
-    configuration = Configuration(host=dripping.url.rstrip("/"))
-    configuration.proxy = None
+    context = Context(Cluster(dripping.url))
     with deadlines.within(0.3):
         with pytest.raises(UnreachableError, match="timed out"):
-            api.Api(configuration).call("GET", "/version")
+            api.Api(context).call("GET", "/version")
         with pytest.raises(deadlines.OverdueError):
-            api.Api(configuration).call("GET", "/version")
+            api.Api(context).call("GET", "/version")
     assert dripping.calls == 1
 
 

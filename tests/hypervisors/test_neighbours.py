@@ -3,9 +3,8 @@
 import pytest
 
 from lifecycle.kube import paths
-from lifecycle.kube.api import APPLY, Json
+from lifecycle.kube.api import APPLY, Api, Json
 from lifecycle.model import names
-from nodelife.sandbox.credentials import connect
 from nodelife.sandbox.waiting import until
 from tests.hypervisors.hosts import BUDGETS, FLEET, HYPERVISORS, OFFBOARDING, SIGNAL, conditions_of
 
@@ -17,7 +16,9 @@ def apply_as_the_operator(hosts, node, pods=1):
     metadata = {"name": name, "labels": {SIGNAL: name}, "ownerReferences": owners}
     body = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata}
     body["spec"] = {"minAvailable": pods, "selector": {"matchLabels": {SIGNAL: name}}}
-    connect(hosts.box.kubeconfig, "maintenance").patch(f"{BUDGETS}/{name}", body, Json, content_type=APPLY)
+    Api.connect(str(hosts.box.kubeconfig), manager="maintenance").patch(
+        f"{BUDGETS}/{name}", body, Json, content_type=APPLY
+    )
 
 
 def other_writer(hosts, node):

@@ -79,7 +79,7 @@ def with_typed_provider(spec):
         ({"rollout": {"maxUnavailable": 0, "maxSurge": "0%"}}, "both 0"),
         ({"rollout": {"maxUnavailable": -1}}, "maxUnavailable"),
         ({"rollout": {"maxUnavailable": "101%"}}, "maxUnavailable"),
-        ({"rollout": {"maxUnavailable": "2"}}, "maxUnavailable"),
+        ({"rollout": {"maxUnavailable": "two"}}, "must be a count such as 2"),
         ({"drain": {"timeout": "soon"}}, "timeout"),
         ({"drain": {"onTimeout": "Never"}}, "onTimeout"),
         ({"drian": {}}, "drian"),
@@ -107,6 +107,10 @@ def test_nested_defaults_are_filled_in(box):
 def test_there_is_only_one_fleet(box):
     with pytest.raises(ApiError, match="the only Fleet is named cluster"):
         submit(box, {}, "Fleet", "other")
+
+
+def test_no_refusal_can_show_a_pattern():
+    assert '"pattern"' not in msgspec.json.encode([node_group_crd(), fleet_crd()]).decode()
 
 
 @pytest.mark.parametrize("crd", [node_group_crd(), fleet_crd()], ids=["NodeGroup", "Fleet"])

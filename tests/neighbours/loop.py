@@ -2,9 +2,8 @@
 
 import threading
 
-from lifecycle.kube.api import Json
+from lifecycle.kube.api import Api, Json
 from lifecycle.kube.errors import ApiError
-from nodelife.sandbox.credentials import connect
 
 TICK_SECONDS = 0.1
 
@@ -35,7 +34,7 @@ class Loop:
 
 
 def client(box, manager):
-    return connect(box.kubeconfig, manager)
+    return Api.connect(str(box.kubeconfig), manager=manager)
 
 
 def is_deleting(found):

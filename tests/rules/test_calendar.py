@@ -42,3 +42,35 @@ def test_a_freeze_closes_an_open_window(now, reason):
 
 def test_an_unknown_time_zone_is_named():
     assert "Mars/Olympus" in making.group(rollout={"windows": [WEEKEND | {"timeZone": "Mars/Olympus"}]}).problem
+
+
+@pytest.mark.parametrize(
+    ("days", "expected"),
+    [
+        (["Mon-Fri"], {0, 1, 2, 3, 4}),
+        (["friday to Monday", "WED"], {4, 5, 6, 0, 2}),
+        (["Sat, Sun"], {5, 6}),
+        (["weekdays"], {0, 1, 2, 3, 4}),
+        (["Tues\u2013Thurs"], {1, 2, 3}),
+        ([], set(range(7))),
+    ],
+    ids=str,
+)
+def test_days_as_people_type_them(days, expected):
+    (window,) = making.group(rollout={"windows": [{"start": "1:00", "end": "2:00", "days": days}]}).spec.rollout.windows
+    assert window.weekdays == expected
+
+
+@pytest.mark.parametrize(
+    ("now", "is_frozen"),
+    [
+        ("2027-12-23T22:59Z", False),
+        ("2027-12-23T23:00Z", True),
+        ("2027-12-26T22:59Z", True),
+        ("2027-12-26T23:00Z", False),
+    ],
+)
+def test_a_freeze_of_dates_covers_both_days_in_its_zone(now, is_frozen):
+    freeze = {"from": "2027-12-24", "until": "2027-12-26", "timeZone": "Europe/Berlin"}
+    rollout = making.group(rollout={"freezes": [freeze]}).spec.rollout
+    assert (closed(rollout, datetime.fromisoformat(now)) is not None) == is_frozen

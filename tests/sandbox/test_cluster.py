@@ -3,10 +3,9 @@ import time
 import msgspec
 import pytest
 
-from lifecycle.kube.api import Event, Json
+from lifecycle.kube.api import Api, Event, Json
 from lifecycle.kube.errors import ApiError
 from nodelife.sandbox import pods
-from nodelife.sandbox.credentials import connect
 from nodelife.sandbox.kubelet import Kubelet
 from nodelife.sandbox.proxy import Proxy
 from nodelife.sandbox.waiting import until
@@ -122,7 +121,7 @@ def test_the_proxy_delays_only_matching_calls_and_passes_watches(own_box, name):
         return time.monotonic() - began
 
     with Proxy(own_box) as proxy:
-        api = connect(proxy.kubeconfig_for("bob"), "test")
+        api = Api.connect(str(proxy.kubeconfig_for("bob")), manager="test")
         assert name in own_box.kubectl("--server", proxy.url, "get", "node", name).stdout
         path = f"/api/v1/namespaces/{name}/pods"
         events = api.watch(path, api.get(path, Json)["metadata"]["resourceVersion"])

@@ -168,3 +168,41 @@ def test_a_new_node_with_an_old_name_is_a_stranger(world):
     until(lambda: len(world.rows(node, "join")) == 2, what="the newcomer")
     world.settle()
     assert (world.get(node).annotations, world.is_cordoned(node), world.evictions()) == ({}, False, [])
+
+
+@pytest.mark.parametrize("no", ["false", " False", '"no"'])
+def test_a_hold_that_says_no_holds_nothing_and_is_named(world, no):
+    node = world.loaded_node()
+    world.hold(node, value=no)
+    assert "Its value says no" in world.wait_rows(node, "problem")[0].reason
+    world.settle()
+    assert (world.is_cordoned(node), world.evictions(), world.rows(node, "hold")) == (False, [], [])
+
+    world.hold(node, value="true")
+    world.wait_for(node, names.DRAINED)
+    world.hold(node, value=no)
+    world.wait_cordoned(node, False)
+    assert [len(world.wait_rows(node, action)) for action in ("hold", "release")] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("verb", "key"),
+    [
+        ("annotate", "nodelife.dev/drain"),
+        ("annotate", "drain.nodelife.io/alice"),
+        ("label", "drain.nodelife.dev/alice"),
+    ],
+)
+def test_a_near_miss_is_named_with_the_right_spelling(world, verb, key):
+    node, advice = world.node(), "set the annotation drain.nodelife.dev/YOUR-NAME"
+    world.box.kubectl(verb, "node", node, f"{key}=true")
+    assert advice in world.run("status")
+    assert advice in world.wait_rows(node, "problem")[0].reason
+    until(lambda: advice in world.box.kubectl("events", f"--for=node/{node}").stdout, what="an Event")
+    assert not world.is_cordoned(node)
+
+
+def test_on_timeout_has_a_flag(world):
+    node = world.loaded_node(replicas=1, kind="statefulset", budget=0)
+    world.run("drain", node, "--timeout=1s", "--on-timeout=force")
+    assert len(world.wait_rows(node, "delete-pod")) == 1

@@ -103,7 +103,9 @@ class Apps:
     def node_went_silent(self, name):
         for pod in self.pods_on(name):
             if pod.is_ready:
-                self.save(replace(pod, status=self._running(False)))
+                status = self._running(False)
+                others = [one for one in pod.status.conditions if one.type != names.READY]
+                self.save(replace(pod, status=replace(status, conditions=(*status.conditions, *others))))
 
     def node_came_up(self, name):
         self.node_went_silent(name)  # every container starts anew

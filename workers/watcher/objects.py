@@ -106,8 +106,8 @@ class LeaseStream(ObjectStream):
         service = self._service
         with service.store.statements() as tx:
             body = objects.bodies(tx, self.name, [names.LEASE_NAME]).get(names.LEASE_NAME, {})
-        holder = body.get("spec", {}).get("holderIdentity")
-        if not holder and not service.observe_only:
+        holder = msgspec.convert(body.get("spec", {}), lease.LeaseSpec).holder_at(service.api.present())
+        if not holder and service.claims_the_cluster:
             holder = lease.claim(service.api, service.database_id)
         if holder and holder not in (service.database_id, self._announced) and not service.observe_only:
             log.warning(

@@ -54,7 +54,7 @@ def run_watcher(service: Service, broker: Broker, settings: Settings) -> None:
         raise
     except NodelifeError as error:  # recording needs no broker
         log.warning("cannot sweep", error=str(error))
-    if not service.observe_only:
+    if service.claims_the_cluster:
         lease.claim(service.api, service.database_id)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from lifecycle.model import names, work
 from lifecycle.model.audit import Action, Actor, Transition, field_manager
-from lifecycle.model.holds import HOLD_PREFIXES, read_hold, read_holds
+from lifecycle.model.holds import is_hold, read_hold, read_holds
 from lifecycle.model.marks import DrainState, read_progress
+from lifecycle.model.near_misses import OUR_NAME, near_misses
 from lifecycle.model.objects import Node
 from lifecycle.model.signatures import stamped_by
 from lifecycle.model.termination import terminated_by
@@ -58,6 +59,9 @@ def audited_fields_of(node: Node) -> dict[str, str]:
     for key, value in node.annotations.items():
         if (is_ours(key) or key in _RECORDED_ANNOTATIONS) and key not in _REPORTS:
             facts[f"annotation/{key}"] = value
+    for field in near_misses(node):
+        kind, _, key = field.partition("/")
+        facts[field] = (node.labels if kind == "label" else node.annotations)[key]
     # Postgres cannot store NUL, and what is stored must compare equal to what is seen.
     return {key.replace("\0", "\ufffd"): value.replace("\0", "\ufffd") for key, value in facts.items()}
 
@@ -87,8 +91,9 @@ def _places(node: Node) -> dict[str, Place]:
 
 
 def asks_anything(facts: AuditedFields) -> bool:
-    """Whether a node carries a request to us or a mark of ours."""
-    return any(key.startswith(("annotation/", "finalizer/")) and is_ours(key.partition("/")[2]) for key in facts)
+    """Whether a node carries a request to us, a near miss of one, or a mark of ours."""
+    keys = (key for key in facts if key.startswith(("annotation/", "finalizer/", "label/")))
+    return any(OUR_NAME.search(key) for key in keys)
 
 
 def difference(before: AuditedFields, after: AuditedFields) -> dict[str, str | None]:
@@ -148,13 +153,15 @@ def _row(node: Node, key: str, was: str | None, now: str | None, actor: Actor | 
         case "version":
             action, field = Action.VERSION, ("f:status", "f:nodeInfo", f"f:{_VERSION_FIELDS[subject]}")
             detail = {"component": subject}
-        case "annotation" if subject.startswith(HOLD_PREFIXES):
-            hold = read_hold(subject, node.annotations.get(subject, was or ""))
-            action = Action.RELEASE if now is None else Action.HOLD
+        case "annotation" if (stands := is_hold(subject, now)) or is_hold(subject, was):
+            hold = read_hold(subject, node.annotations[subject] if stands else was or "")
+            action = Action.HOLD if stands else Action.RELEASE
             detail = {"key": subject, "holder": hold.holder}
-            if now is not None:
+            if stands:
                 actor = hold.actor
                 detail["field_managers"] = node.metadata.managers_of("f:metadata", "f:annotations", f"f:{subject}")
+            else:
+                now = None
         case "annotation" | "label":
             action, field = Action(kind), ("f:metadata", f"f:{kind}s", f"f:{subject}")
         case _:

@@ -6,11 +6,12 @@ from datetime import datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lifecycle.model import names, work
+from lifecycle.model import limits, names, work
 from lifecycle.model.effects import soonest
 from lifecycle.model.groups import Group
 from lifecycle.model.holds import Hold, read_holds
 from lifecycle.model.marks import Marks, OperationMark, read_marks
+from lifecycle.model.near_misses import near_misses
 from lifecycle.model.neighbours import Activity, Doing
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import Health, Kind, NodeRecord, Operation, Phase, RequestedAction, Slot
@@ -86,7 +87,13 @@ def evaluate_node(snapshot: NodeSnapshot, node: Node) -> NodeEvaluation:
     is_lifted = was_uncordoned or _was_released(snapshot.operation, marks)
     triggers = matching.triggered(node, group, snapshot.fleet, snapshot.record, now, is_put_back=is_lifted)
     report = reboot_check.report_on(node) if reboot_check.is_wanted(group) else None
-    problems = (*(hold.problem for hold in holds), _termination_problem(node), preservation.problem, _overlap(record))
+    problems = (
+        *(hold.problem for hold in holds),
+        *list(near_misses(node).values())[: limits.NEAR_MISSES],
+        _termination_problem(node),
+        preservation.problem,
+        _overlap(record),
+    )
     record = replace(
         record,
         revision=group.revision(snapshot.fleet) if group else "",

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from lifecycle.model import names, work
 from lifecycle.model.effects import ReadMachine, ShieldMachine
-from lifecycle.model.holds import HOLD_PREFIXES
+from lifecycle.model.holds import is_hold
 from lifecycle.model.marks import marks_to_show
 from lifecycle.model.neighbours import KnownMachine
 from lifecycle.model.objects import Node
@@ -30,7 +30,7 @@ def reading_of(node: Node) -> ReadMachine | None:
 def first_reading(snapshot: NodeSnapshot, node: Node) -> ReadMachine | None:
     """The Node has changed in a way that only its machine's record explains."""
     known, signs = snapshot.record.machine, signs_on(node)
-    if not marks_to_show(node).cordoned and any(key.startswith(HOLD_PREFIXES) for key in node.annotations):
+    if not marks_to_show(node).cordoned and any(is_hold(*item) for item in node.annotations.items()):
         return None  # a person's cordon comes first, as that record may be slow to read
     return reading_of(node) if signs != (known.signs if known else "") else None
 

@@ -68,6 +68,11 @@ def proposal_for(census: Census, member: GroupNode, action: RequestedAction) -> 
     return Proposal(census, member, action, plan)
 
 
+def _of_gates(vetoes: Iterable[Veto]) -> list[Veto]:
+    """These are never hidden behind another, as only they get the gates asked."""
+    return [veto for veto in vetoes if veto.blocker.reason in (gates.ASKING, gates.CLOSED)]
+
+
 class _Admission:
     def __init__(self, snapshot: GroupSnapshot) -> None:
         self.group, self.now = snapshot.group, snapshot.now
@@ -89,7 +94,7 @@ class _Admission:
             of_surges: list[Veto] = []
             while action is RequestedAction.UPDATE and self._admit_one(self._surges(), of_surges):
                 pass
-            self.vetoes += [veto for veto in of_surges if veto.blocker.reason in (gates.ASKING, gates.CLOSED)]
+            self.vetoes += _of_gates(of_surges)
             while self._admit_one(self._proposals(action), self.vetoes):
                 pass
         blockers = [veto.blocker for veto in self.vetoes]
@@ -170,7 +175,7 @@ class _Admission:
             refused.append(veto)
             if veto.is_for_all:
                 break
-        report_to += refused[:1]
+        report_to += refused[:1] + _of_gates(refused[1:])
         return False
 
     def _start(self, proposal: Proposal) -> None:

@@ -4,16 +4,17 @@ from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
+from lifecycle.model.calendar import Window
 from lifecycle.model.operation import Blocker
-from lifecycle.model.policy import Rollout, Window
+from lifecycle.model.policy import Rollout
 from lifecycle.model.text import format_rfc3339
-
-_DAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 
 
 def closed(rollout: Rollout, now: datetime) -> tuple[Blocker, datetime] | None:
     """Why no update may happen now, and when that may change. None if updates may happen."""
-    if frozen_until := max((one.until for one in rollout.freezes if one.start <= now < one.until), default=None):
+    if frozen_until := max(
+        (one.ends_at for one in rollout.freezes if one.begins_at <= now < one.ends_at), default=None
+    ):
         return Blocker("Frozen", f"A freeze lasts until {format_rfc3339(frozen_until)}"), frozen_until
     spans = [span for window in rollout.windows for span in _spans(window, now)]
     if not rollout.windows or any(opens <= now < closes for opens, closes in spans):
@@ -25,13 +26,13 @@ def closed(rollout: Rollout, now: datetime) -> tuple[Blocker, datetime] | None:
 def _spans(window: Window, now: datetime) -> Iterator[tuple[datetime, datetime]]:
     """Its openings from yesterday to a week ahead. A window belongs to the day on which it opens."""
     zone = ZoneInfo(window.time_zone)
-    days = {day.lower()[:3] for day in window.days} or set(_DAYS)
+    days = window.weekdays
     start, end = _since_midnight(window.start), _since_midnight(window.end)
     if end <= start:
         end += timedelta(days=1)
     for offset in range(-2, 9):
         day = now.astimezone(zone).date() + timedelta(days=offset)
-        if _DAYS[day.weekday()] in days:
+        if day.weekday() in days:
             opens, closes = _on_the_clock(day, start, zone), _on_the_clock(day, end, zone)
             if opens < closes:
                 yield opens, closes

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from lifecycle.model import names
+from lifecycle.model.calendar import instant_of
 from lifecycle.model.effects import soonest
 from lifecycle.model.groups import Group
 from lifecycle.model.objects import Node
@@ -22,7 +23,7 @@ def _deadlines(node: Node, group: Group) -> dict[str, tuple[datetime, str]]:
     deadlines = {}
     if rules.max_age and (max_age := duration(rules.max_age)):
         deadlines[f"age={rules.max_age}"] = (renewed + max_age, f"Older than {rules.max_age}")
-    if (after := rules.rollout_after) and renewed < after:
+    if rules.rollout_after and renewed < (after := instant_of(rules.rollout_after)):
         deadlines[f"after={format_rfc3339(after)}"] = (after, "NodeGroup spec.upToDate.rolloutAfter expired")
     if (roll := group.roll) and roll.all and renewed < roll.at:
         deadlines[f"roll={format_rfc3339(roll.at)}"] = (roll.at, "A roll of all members was requested")

@@ -1,0 +1,46 @@
+"""Every command: its help section, its module, and an example. Its function has its name, with underscores."""
+
+COMMANDS = {
+    "Nodes": {
+        "drain": ("drain", "n1 --reason 'disk swap'"),
+        "plan": ("plan", "n1"),
+        "cordon": ("holds", "n1 --for 2h --reason debugging"),
+        "uncordon": ("holds", "n1"),
+        "release": ("release", "n1"),
+        "terminate": ("machines", "n1 --reason Unhealthy --note 'bad memory'"),
+        "preserve": ("machines", "n1 --for 48h"),
+        "status": ("status", "n1"),
+    },
+    "Groups": {
+        "roll": ("roll", "workers --all"),
+        "approve": ("groups", "workers"),
+        "pause": ("groups", "workers"),
+        "resume": ("groups", "workers"),
+        "abort": ("groups", "workers"),
+        "retry": ("groups", "n1"),
+    },
+    "History": {
+        "audit": ("audit", "--workload shop/web --since 1d"),
+        "who-cordoned": ("questions", "n1"),
+        "why-evicted": ("questions", "shop/web-0"),
+        "operation": ("questions", "3f2a9c1e"),
+        "nodes-at": ("questions", "'yesterday 14:00'"),
+        "report": ("report", "--since 7d"),
+        "prune": ("prune", "--before 400d --export old.jsonl.gz"),
+    },
+    "Service": {
+        "demo": ("demo", ""),
+        "up": ("up", "--observe-only"),
+        "install": ("install", "--dry-run"),
+        "uninstall": ("install", "--dry-run"),
+        "migrate": ("service", "--reader-role grafana"),
+        "watch": ("service", "--context production"),
+        "worker": ("service", "--context production"),
+        "web": ("web", "--port 8080"),
+        "take-over": ("service", "--context production"),
+        "doctor": ("doctor", "-o json"),
+        "kubeconfig": ("kubeconfig", "--server https://api.example.com:6443"),
+        "health": ("health", ""),
+    },
+    "Shell": {"completion": ("completion", "bash")},
+}

@@ -4,7 +4,7 @@ import compileall
 import importlib
 import sys
 
-NAMES = ("drains", "rollouts", "workers", "scale", "history")
+NAMES = ("drains", "karpenter", "rollouts", "release", "workers", "scale", "history")
 
 if unknown := set(sys.argv[1:]) - set(NAMES):
     sys.exit(f"no benchmark named {', '.join(sorted(unknown))}; choose from {', '.join(NAMES)}")

@@ -14,12 +14,12 @@ from collections.abc import Callable, Sized
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
+from unittest import mock
 from uuid import UUID
 
-from sqlalchemy import event
-
-from benchmarks.figures import print_table
+from benchmarks.figures import print_table, seconds_of
 from benchmarks.history_data import END, GROUPS, NODES, RETIRED_USER, RETIRED_WORKLOAD, ROWS_AN_UPDATE, fill
+from lifecycle.store import connections, database
 from lifecycle.store.connections import connect
 from lifecycle.store.database import Store
 from lifecycle.store.history import answers, operations, reading, reports, search, workloads
@@ -50,19 +50,18 @@ class History:
             fill(Store(engine, "bench"), rows, period)
         self.random = random.Random(rows)
         self._pods = reading.fetch(self.store, str, _SOME_PODS, percent=100 * 4000 / rows)
-        self._seconds = 0.0
-        event.listen(engine, "before_cursor_execute", lambda *_: self._add(-time.perf_counter()))
-        event.listen(engine, "after_cursor_execute", lambda *_: self._add(time.perf_counter()))
-
-    def _add(self, seconds: float) -> None:
-        self._seconds += seconds
 
     def milliseconds(self, question: Question) -> float:
         """From sending each statement until all its rows have arrived, without the time that Python then takes."""
-        self._seconds = 0
-        if not len(question(self)):
-            raise AssertionError("a question that finds nothing measures nothing")
-        return self._seconds * 1000
+        seconds = []
+
+        def timed(*arguments: Any) -> None:
+            seconds.append(seconds_of(lambda: connections.execute(*arguments)))
+
+        with mock.patch.object(database, "execute", timed):
+            if not len(question(self)):
+                raise AssertionError("a question that finds nothing measures nothing")
+        return sum(seconds) * 1000
 
     def node(self) -> str:
         return f"node-{self.random.randrange(min(NODES, self.rows // ROWS_AN_UPDATE))}"

@@ -131,7 +131,7 @@ def fill(store: Store, rows: int, period: timedelta, end: datetime = END) -> Non
     values = {"updates": rows // ROWS_AN_UPDATE, "start": end - period, "tick": period / (rows + ROWS_AN_UPDATE)}
     with store.statements() as tx:
         tx.run("SET maintenance_work_mem = '512MB'")
-        indexes = tx.run("SELECT indexname, indexdef FROM pg_indexes WHERE indexname ~ '^transitions_(?!pkey)'").all()
+        indexes = tx.run("SELECT indexname, indexdef FROM pg_indexes WHERE indexname ~ '^transitions_(?!pkey)'")
         for name, _ in indexes:
             tx.run(f"DROP INDEX {name}")
         tx.run("INSERT INTO clusters VALUES (:cluster, 'https://bench.example.com')")

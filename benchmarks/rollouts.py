@@ -11,7 +11,7 @@ from benchmarks.figures import Goals, cpu_seconds, print_table, progress, second
 from lifecycle.kube import paths
 from lifecycle.kube.api import Json
 from lifecycle.model import names
-from nodelife.sandbox.stage import staged
+from nodelife.sandbox.stage import Stage, staged
 from nodelife.sandbox.waiting import until
 from tests.world import World
 
@@ -126,8 +126,13 @@ def compare(goals: Goals, placement: str) -> None:
 
 
 def step_cost(size: int) -> tuple[float, float]:
+    with staged(durable=True) as stage:
+        return step_cost_on(stage, size)
+
+
+def step_cost_on(stage: Stage, size: int) -> tuple[float, float]:
     """Seconds of the clock and of the service's CPU, for each node of a whole roll. Machines reboot at once."""
-    with staged(durable=True) as stage, stage.service() as service, World(stage) as world:
+    with stage.service() as service, World(stage) as world:
         stage.box.add_nodes([f"n{number}" for number in range(size)], {"pool": world.name}, STALE)
         world.group(world.machines(reboot_seconds=0), rollout={"maxUnavailable": WIDTH})
         stage.wait_idle(120)

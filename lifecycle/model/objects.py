@@ -1,5 +1,6 @@
 """The parts of Kubernetes objects that we read. They decode straight from the API's JSON, skipping the rest."""
 
+import functools
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
@@ -29,6 +30,15 @@ class ManagedFields(Part, frozen=True):
     fields_v1: Raw = Raw(b"{}")
 
 
+@functools.lru_cache(maxsize=256)
+def _has_field(encoded: bytes, path: tuple[str, ...]) -> bool:
+    """Most nodes have the same managed fields, and each decision asks about them several times."""
+    fields: Any = decode(encoded, object)
+    for part in path:
+        fields = fields.get(part) if isinstance(fields, dict) else None
+    return fields is not None
+
+
 class Metadata(Part, frozen=True):
     name: str = ""
     namespace: str = ""
@@ -50,14 +60,7 @@ class Metadata(Part, frozen=True):
 
     def managers_of(self, *path: str) -> list[str]:
         """The field managers that own a field, named by its path in managedFields."""
-        managers = []
-        for entry in self.managed_fields:
-            fields: Any = decode(entry.fields_v1, object)
-            for part in path:
-                fields = fields.get(part) if isinstance(fields, dict) else None
-            if fields is not None:
-                managers.append(entry.manager)
-        return managers
+        return [entry.manager for entry in self.managed_fields if _has_field(bytes(entry.fields_v1), path)]
 
 
 class Object(Part, frozen=True):

@@ -36,7 +36,7 @@ def failing(tx: Tx) -> list[tuple[str, str]]:
     """Each object whose last three passes failed, with the last error. The longest failing comes first."""
     sql = """SELECT kind || ' ' || name, last_error FROM work WHERE cluster = :cluster AND attempts >= 3
              ORDER BY attempts DESC, kind, name"""
-    return list(tx.run(sql).tuples())
+    return list(tx.run(sql))
 
 
 def is_stored(tx: Tx, key: Key) -> bool:

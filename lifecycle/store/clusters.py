@@ -4,7 +4,7 @@ from lifecycle.store.database import Tx
 
 
 def database_id(tx: Tx) -> str:
-    return str(tx.run("SELECT id FROM identity").scalar_one())
+    return str(tx.run("SELECT id FROM identity").scalar())
 
 
 def register(tx: Tx, server: str) -> None:

@@ -1,15 +1,15 @@
 """Connecting to Postgres, directly or through a pooler, and telling its outages from our mistakes."""
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any, cast
 
 import msgspec
 import psycopg
 from psycopg.pq import TransactionStatus
-from sqlalchemy import URL, Engine, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError, DataError, DBAPIError, IntegrityError, InterfaceError, OperationalError
+from sqlalchemy import URL, Engine, PoolProxiedConnection, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from lifecycle.model.errors import DatabaseError, UsageError
 
@@ -18,6 +18,7 @@ SERVICE_LIMITS = {"idle_in_transaction_session_timeout": "5s", "statement_timeou
 
 _SEVERAL_HOSTS = re.compile(r"(?P<user>[\w+]+://(?:.*@)?)(?P<hosts>[^/@?]+,[^/@?]+)(?P<rest>[^@]*)")
 _DENIED, _READ_ONLY, _IDLE_TOO_LONG = "42501", "25006", "25P03"
+_FOR_TRANSACTION = "settings"
 _TOO_LARGE = "54"  # psycopg takes this class for an operational error, but it comes from a value
 
 
@@ -62,39 +63,57 @@ def _keep_in_force(engine: Engine, settings: Mapping[str, str]) -> None:
     )
 
     @event.listens_for(engine, "connect", insert=True)
-    def set_up(connection: psycopg.Connection[Any], _: object) -> None:
+    def set_up(connection: psycopg.Connection[Any], record: Any) -> None:
         # A pooler makes up the process ID that it gives its clients. It does keep each one's time zone.
-        if connection.execute("SELECT pg_backend_pid()").fetchone() != (connection.info.backend_pid,):
-            connection.prepare_threshold = None
-        connection.execute("SET timezone = 'UTC';" + for_session * (connection.prepare_threshold is not None))
+        is_pooled = connection.execute("SELECT pg_backend_pid()").fetchone() != (connection.info.backend_pid,)
+        if is_pooled:
+            connection.prepare_threshold, record.info[_FOR_TRANSACTION] = None, for_transaction
+        connection.execute("SET timezone = 'UTC';" + for_session * (not is_pooled))
         connection.commit()
 
-    @event.listens_for(engine, "do_execute")
-    def execute(cursor: psycopg.Cursor[Any], statement: str, parameters: Any, _: object) -> bool | None:
-        connection = cursor.connection
-        is_pooled = connection.prepare_threshold is None
-        if not (is_pooled and settings and connection.info.transaction_status == TransactionStatus.IDLE):
-            return None
-        if not connection.autocommit:
-            connection.execute(for_transaction)
-            return None
-        with connection.transaction():
-            connection.execute(for_transaction)
-            cursor.execute(statement, parameters)
-        return True
+
+def driver_of(connection: PoolProxiedConnection) -> psycopg.Connection[Any]:
+    return cast("psycopg.Connection[Any]", connection.driver_connection)
+
+
+def execute(
+    connection: PoolProxiedConnection, cursor: psycopg.Cursor[Any], statement: str, values: Sequence[object]
+) -> None:
+    driver, settings = cursor.connection, connection.info.get(_FOR_TRANSACTION)
+    if not settings or driver.info.transaction_status != TransactionStatus.IDLE:
+        cursor.execute(statement, values)
+        return
+    with driver.transaction() if driver.autocommit else nullcontext():
+        driver.execute(settings)
+        cursor.execute(statement, values)
+
+
+@contextmanager
+def checked_out(engine: Engine, *, autocommit: bool) -> Iterator[PoolProxiedConnection]:
+    """The pool rolls back what is left uncommitted."""
+    with explained(engine):
+        driver = driver_of(connection := engine.raw_connection())
+        try:
+            if autocommit:
+                driver.autocommit = True
+            yield connection
+        finally:
+            if driver.closed or driver.info.transaction_status == TransactionStatus.ACTIVE:
+                connection.invalidate()
+                engine.dispose()  # the others are most likely dead too
+            elif autocommit:
+                driver.autocommit = False
+            connection.close()
 
 
 def address_of(engine: Engine) -> str:
     return engine.url.host or ",".join(engine.url.normalized_query.get("host", ())) or "this machine"
 
 
-def is_about_a_value(error: DBAPIError) -> bool:
+def is_about_a_value(error: psycopg.Error) -> bool:
     """Postgres or psycopg refuses this one, and would take another."""
-    return isinstance(error, DataError | IntegrityError) or _state(error).startswith(_TOO_LARGE)
-
-
-def _state(error: DBAPIError) -> str:
-    return getattr(error.orig, "sqlstate", None) or ""
+    is_too_large = (error.sqlstate or "").startswith(_TOO_LARGE)
+    return is_too_large or isinstance(error, psycopg.DataError | psycopg.IntegrityError)
 
 
 @contextmanager
@@ -102,12 +121,14 @@ def explained(engine: Engine) -> Iterator[None]:
     """Turn an outage, or a missing privilege, into one line that holds no password."""
     try:
         yield
-    except DBAPIError as error:
-        is_away = isinstance(error, OperationalError | InterfaceError) and not is_about_a_value(error)
-        if not (is_away or error.connection_invalidated or _state(error) in (_DENIED, _READ_ONLY, _IDLE_TOO_LONG)):
+    except (DBAPIError, psycopg.Error) as raised:
+        if not isinstance(error := getattr(raised, "orig", raised), psycopg.Error):
             raise
-        if _state(error) == _READ_ONLY:  # the primary may be another server by now
+        is_away = isinstance(error, psycopg.OperationalError | psycopg.InterfaceError) and not is_about_a_value(error)
+        if not (is_away or error.sqlstate in (_DENIED, _READ_ONLY, _IDLE_TOO_LONG)):
+            raise
+        if error.sqlstate == _READ_ONLY:  # the primary may be another server by now
             engine.dispose()
         where = engine.url.set(drivername="postgresql", query={}).render_as_string()
-        cause = str(error.orig).partition("\n")[0]
-        raise DatabaseError(f"cannot use the database {where}: {cause}. Check NODELIFE_DATABASE_URL") from error
+        cause = str(error).partition("\n")[0]
+        raise DatabaseError(f"cannot use the database {where}: {cause}. Check NODELIFE_DATABASE_URL") from raised

@@ -6,9 +6,11 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, CursorResult, Dialect, Engine, text
+import psycopg
+from sqlalchemy import Engine, PoolProxiedConnection, text
+from sqlalchemy.dialects.postgresql.base import PGDialect
 
-from lifecycle.store.connections import explained
+from lifecycle.store.connections import checked_out, driver_of, execute
 
 
 def to_json(value: object) -> str:
@@ -19,25 +21,60 @@ def to_json(value: object) -> str:
     return "\\\\".join(part.replace("\\u0000", "\\ufffd") for part in encoded.split("\\\\"))
 
 
+_NUMBERED = PGDialect(paramstyle="numeric_dollar")  # type: ignore[no-untyped-call]
+
+
 @functools.cache
-def _compiled(sql: str, dialect: Dialect) -> str:
-    """Once for each statement, which saves a tenth of a pass's CPU."""
-    return text(sql).compile(dialect=dialect).string
+def _compiled(sql: str) -> tuple[str, list[str]]:
+    """With $1 and so on, and the name for each of those."""
+    compiled = text(sql).compile(dialect=_NUMBERED)
+    return compiled.string, compiled.positiontup or []
+
+
+class Rows(list[tuple[Any, ...]]):
+    changed = 0
+
+    def first(self) -> tuple[Any, ...] | None:
+        return self[0] if self else None
+
+    def one(self) -> tuple[Any, ...]:
+        (row,) = self
+        return row
+
+    def scalar(self) -> Any:
+        return self[0][0] if self else None
+
+    def scalars(self) -> list[Any]:
+        return [row[0] for row in self]
 
 
 class Tx:
-    """One transaction. Every statement may use `:cluster`."""
+    """One transaction. Every statement may use `:cluster`.
 
-    def __init__(self, connection: Connection, cluster: str) -> None:
-        self.connection = connection
-        self.cluster = cluster
+    SQLAlchemy only pools the connection. Statements go straight to psycopg, which takes half the CPU.
+    """
 
-    def run(self, sql: str, **values: object) -> CursorResult[*tuple[Any, ...]]:
-        compiled = _compiled(sql, self.connection.dialect)
-        return self.connection.exec_driver_sql(compiled, {"cluster": self.cluster, **values})
+    def __init__(self, connection: PoolProxiedConnection, cluster: str) -> None:
+        self.connection, self.cluster = connection, cluster
+        self._driver = driver_of(connection)
+        # A cursor that repeats its statement keeps what it has worked out about the types.
+        self._cursors: dict[str, psycopg.RawCursor[Any]] = connection.info.setdefault("cursors", {})
+
+    def run(self, sql: str, **values: object) -> Rows:
+        statement, names = _compiled(sql)
+        values.setdefault("cluster", self.cluster)
+        if (cursor := self._cursors.get(sql)) is None:
+            cursor = self._cursors[sql] = psycopg.RawCursor(self._driver)
+        execute(self.connection, cursor, statement, [values[name] for name in names])
+        rows = Rows(cursor.fetchall() if cursor.rownumber is not None else ())
+        rows.changed = cursor.rowcount
+        if cursor.pgresult:
+            cursor.pgresult.clear()
+        return rows
 
     def savepoint(self) -> AbstractContextManager[object]:
-        return self.connection.begin_nested()
+        """After the transaction's first statement."""
+        return self._driver.transaction()
 
 
 class Store:
@@ -46,15 +83,15 @@ class Store:
     def __init__(self, engine: Engine, cluster: str) -> None:
         self.engine = engine
         self.cluster = cluster
-        self._autocommit = engine.execution_options(isolation_level="AUTOCOMMIT")
 
     @contextmanager
     def transaction(self) -> Iterator[Tx]:
-        with explained(self.engine), self.engine.begin() as connection:
+        with checked_out(self.engine, autocommit=False) as connection:
             yield Tx(connection, self.cluster)
+            connection.commit()
 
     @contextmanager
     def statements(self) -> Iterator[Tx]:
         """Each statement commits by itself, which saves two round trips."""
-        with explained(self.engine), self._autocommit.connect() as connection:
+        with checked_out(self.engine, autocommit=True) as connection:
             yield Tx(connection, self.cluster)

@@ -36,7 +36,7 @@ def lock_and_read(tx: Tx, workloads: Collection[Workload]) -> InFlight:
         """,
         keys=[pod.key for pod in pods.values()],
         uids=list(pods),
-    ).all()
+    )
     leaving = (uid for action, uid, _ in rows if action in (Action.EVICT, Action.DELETE_POD))
     # A later copy of the pod shows for itself whether it is detached, as it may have been given back since.
     detached = (

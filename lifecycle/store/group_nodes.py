@@ -92,4 +92,4 @@ def _group_node(row: dict[str, Any]) -> GroupNode:
 
 def fleet_size(tx: Tx) -> int:
     sql = "SELECT count(*) FROM members WHERE cluster = :cluster AND state ? 'groups'"
-    return int(tx.run(sql).scalar_one())
+    return int(tx.run(sql).scalar())

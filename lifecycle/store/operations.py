@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from uuid import UUID
 
-from sqlalchemy.exc import IntegrityError
+from psycopg import IntegrityError
 
 from lifecycle.model import names
 from lifecycle.model.errors import OutdatedError
@@ -81,7 +81,7 @@ def previous_update(tx: Tx, node_name: str, node_uid: str) -> PastUpdate | None:
     """The last finished update of this node, or the one that it came from."""
     row = tx.run(
         """
-        SELECT phase, started_at, finished_at, coalesce(state->'causes', '[]') AS drift_reasons FROM operations
+        SELECT phase, started_at, finished_at, coalesce(state->'causes', '[]') FROM operations
         WHERE cluster = :cluster AND kind = :kind AND finished_at IS NOT NULL
           AND ((node_name = :name AND node_uid = :uid) OR replacement_uid = :uid)
         ORDER BY started_at DESC LIMIT 1
@@ -90,7 +90,11 @@ def previous_update(tx: Tx, node_name: str, node_uid: str) -> PastUpdate | None:
         name=node_name,
         uid=node_uid,
     ).first()
-    return opened(row._asdict(), PastUpdate) if row else None
+    return (
+        opened(dict(zip(("phase", "started_at", "finished_at", "drift_reasons"), row, strict=True)), PastUpdate)
+        if row
+        else None
+    )
 
 
 def has_succeeded(tx: Tx, operation_id: str) -> bool:

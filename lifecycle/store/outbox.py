@@ -57,4 +57,4 @@ def retry(tx: Tx, channel: str, ids: Iterable[int]) -> None:
 
 def expire(tx: Tx, age: timedelta) -> int:
     sql = "DELETE FROM announcements WHERE cluster = :cluster AND queued_at < now() - :age"
-    return tx.run(sql, age=age).rowcount
+    return tx.run(sql, age=age).changed

@@ -19,7 +19,7 @@ _PERIODS = """(SELECT key AS workload, CAST(value ->> 0 AS timestamptz) AS since
 
 
 def now(tx: Tx) -> datetime:
-    at: datetime = tx.run("SELECT clock_timestamp()").scalar_one()
+    at: datetime = tx.run("SELECT clock_timestamp()").scalar()
     return at
 
 
@@ -52,7 +52,7 @@ def created_in(tx: Tx, periods: Periods) -> dict[str, list[Replacement]]:
     """
     found: dict[str, list[Replacement]] = {workload: [] for workload in periods}
     for row in tx.run(sql, periods=to_json(periods)):
-        found[row.workload].append(Replacement(*row))
+        found[row[0]].append(Replacement(*row))
     return found
 
 

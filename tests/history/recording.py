@@ -26,8 +26,8 @@ class Recorder:
         return self.start + timedelta(seconds=seconds)
 
     def insert(self, table, **values):
-        with self.store.transaction() as tx:
-            tx.connection.execute(table.insert().values(cluster=self.store.cluster, **values))
+        with self.store.engine.begin() as connection:
+            connection.execute(table.insert().values(cluster=self.store.cluster, **values))
 
     def values(self, name, action, at=None, was=None, now=None, **more):
         known = {key: more.pop(key) for key in list(more) if key in schema.transitions.c}

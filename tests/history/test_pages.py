@@ -4,13 +4,13 @@ import html
 import re
 import subprocess
 from datetime import UTC, datetime, timedelta
+from unittest import mock
 from uuid import uuid4
 
 import pytest
-from sqlalchemy import event, text
 
 from lifecycle.model import names
-from lifecycle.store.database import Store
+from lifecycle.store.database import Store, Tx
 from tests.history.incident import add_group, incident
 from tests.history.recording import CLUSTER, Recorder
 from tests.history.serving import TOKEN, fetch, serving
@@ -50,12 +50,12 @@ def test_a_download_that_loses_the_database_fails(site, history, record, tmp_pat
     assert subprocess.run(command, check=False).returncode == 0
     assert len(target.read_text().splitlines()) == 5001
 
-    @event.listens_for(history.engine, "before_cursor_execute")
-    def cut_before_the_second_page(connection, cursor, statement, *_):
-        if "after_id" in statement:
-            cursor.execute("SELECT pg_terminate_backend(pg_backend_pid())")
+    def cut_before_the_second_page(tx, sql, **values):
+        return run(tx, "SELECT pg_terminate_backend(pg_backend_pid())" if "after_id" in sql else sql, **values)
 
-    assert subprocess.run(command, check=False).returncode == 18  # a partial file
+    run = Tx.run
+    with mock.patch.object(Tx, "run", cut_before_the_second_page):
+        assert subprocess.run(command, check=False).returncode == 18  # a partial file
 
 
 def test_the_metrics_token_opens_only_the_metrics(history):
@@ -176,7 +176,7 @@ def test_a_drain_names_its_holders_of_now(site, history, recent):
     recent.hold("n1", "carol", 3, "fan")
     with history.transaction() as tx:
         actor = '{"actor": {"name": "bob", "kind": "holder", "user": "bob@example.com", "request": "r"}}'
-        tx.connection.execute(text("UPDATE operations SET state = CAST(:state AS jsonb)"), {"state": actor})
+        tx.run("UPDATE operations SET state = CAST(:state AS jsonb)", state=actor)
 
     summary = fetch(f"{site}/api/v1/operations/{drain}").json()["operation"]
     assert [summary[key] for key in ("actor", "is_verified", "holders")] == ["bob", True, ["bob", "carol"]]

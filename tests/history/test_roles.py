@@ -57,7 +57,7 @@ def test_the_reader_only_reads(login, history):
     reader = login("sre")
     check_schema(reader.engine)
     with history.transaction() as tx:
-        views = tx.run("SELECT viewname FROM pg_views WHERE schemaname = current_schema()").scalars().all()
+        views = tx.run("SELECT viewname FROM pg_views WHERE schemaname = current_schema()").scalars()
     assert all(is_allowed(reader, f"SELECT * FROM {name}") for name in ("transitions", "nodes_at(now())", *views))
     assert not any(is_allowed(reader, sql) for sql in (ADD, "DELETE FROM work", *ALTERATIONS))
 

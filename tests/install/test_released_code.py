@@ -1,20 +1,16 @@
 """The released code is stopped with an operation in each phase, and this code takes all of them up."""
 
-import subprocess
 from collections import Counter
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
 from lifecycle.model import names
-from nodelife import manifests
-from nodelife.sandbox.stage import Stage
 from nodelife.sandbox.waiting import until
+from tests.released import FORMAT_1, installed, unpack
 from tests.scenarios.rolling import STALE
 from tests.world import World
 
-FORMAT_1 = "d568361"
 SURGE = {"maxUnavailable": 0, "maxSurge": 1}
 REMOVE, REPLACE = {names.TERMINATE: names.SCALE_DOWN}, {names.TERMINATE: names.UNHEALTHY}
 PRE_DRAIN, PRE_ACTION, POST_ACTION = (
@@ -44,12 +40,7 @@ CASES = [
 
 @pytest.fixture
 def released(tmp_path):
-    """The environment in which a command is that of the release."""
-    archive = subprocess.run(["git", "archive", FORMAT_1], cwd=Path(__file__).parents[2], capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"this checkout lacks the commit {FORMAT_1}")
-    subprocess.run(["tar", "-x", "-C", tmp_path], input=archive.stdout, check=True)
-    return {"PYTHONPATH": str(tmp_path), "PYTHONSAFEPATH": "1"}
+    return unpack(tmp_path) or pytest.skip(f"this checkout lacks the commit {FORMAT_1}")
 
 
 class Case(World):
@@ -89,11 +80,8 @@ class Case(World):
 
 
 def test_an_upgrade_in_the_middle_of_every_phase(own_stage, released):
-    stage = Stage(own_stage.box, own_stage.servers, "released", schema="0002")
+    stage = installed(own_stage, released)
     admin = stage.env | {"KUBECONFIG": str(stage.box.kubeconfig)}
-    stage.box.kubectl("delete", "--ignore-not-found", "validatingadmissionpolicybinding", names.ADMISSION_POLICY)
-    until(lambda: not manifests.refuses_forgeries(stage.box.api), what="the policy, which the release lacks, to go")
-    stage.nodelife("install", env=admin | released, check=True)
     with ExitStack() as stack:
         stack.callback(stage.engine.dispose)
         cases = {stack.enter_context(Case(stage)): case for case in CASES}

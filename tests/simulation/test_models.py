@@ -12,7 +12,7 @@ from sqlalchemy import text
 from lifecycle.model import work
 from lifecycle.model.errors import OutdatedError
 from lifecycle.store import work as due_work
-from lifecycle.store.connections import connect
+from lifecycle.store.connections import checked_out, connect
 from lifecycle.store.database import Tx
 from lifecycle.store.migrate import migrate
 from lifecycle.store.state import SqlRecords
@@ -127,13 +127,16 @@ def test_postgres_answers_every_query_as_its_model_does(engine):
         faults = [fault for fault in scenario.draw_faults(seed) if fault.name != "database_is_lost"]
         if seed >= 15 and not asks_any(seed, faults, unasked):
             continue
-        with engine.connect() as connection, mock.patch.object(simulated_service, "Database", Twin):
+        with (
+            checked_out(engine, autocommit=False) as connection,
+            mock.patch.object(simulated_service, "Database", Twin),
+        ):
             Twin.sql = SqlRecords(connection, "simulated")
             world, broken = history.run(seed, faults)
             assert not broken, f"seed {seed}: {broken[1]}"
             sql = 'SELECT uid, action, to_state, actor FROM transitions ORDER BY uid COLLATE "C", at, id'
             rows = sorted(world.service.database.rows, key=lambda row: row.uid)
-            assert Twin.sql.run(sql).all() == [(row.uid, row.action, row.to_state, row.actor.name) for row in rows]
+            assert Twin.sql.run(sql) == [(row.uid, row.action, row.to_state, row.actor.name) for row in rows]
     assert Twin.asked.keys() == set(QUERIES)
 
 
@@ -151,7 +154,7 @@ def test_work_becomes_due_in_postgres_as_in_its_model(engine):
     random, timeline = Random(1), Timeline(Random(1))
     model, claims = WorkQueue(timeline, lambda key: None), {}
     keys = [work.Key(work.NODE, name) for name in "abc"]
-    with engine.connect() as connection:
+    with checked_out(engine, autocommit=False) as connection:
         tx = Tx(connection, "simulated")
         for _ in range(600):
             timeline.run(1)

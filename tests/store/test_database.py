@@ -4,11 +4,11 @@ import json
 import secrets
 from datetime import UTC, datetime, timedelta
 
+import psycopg
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from msgspec.structs import replace
-from sqlalchemy.exc import DBAPIError
 
 from lifecycle.model.audit import Action, Actor, Transition
 from lifecycle.model.errors import OutdatedError
@@ -49,7 +49,7 @@ def test_the_migrations_give_the_declared_schema(engine):
 )
 def test_not_even_the_owner_can_alter_history(tx, sql):
     audit_log.record(tx, [Transition("Node", "n1", "uid", Action.CORDON)])
-    with pytest.raises(DBAPIError, match="append-only"):
+    with pytest.raises(psycopg.Error, match="append-only"):
         tx.run(sql)
 
 
@@ -94,7 +94,7 @@ def test_failures_back_off_up_to_a_limit_and_are_never_dropped(tx):
     for attempt in range(40):
         work.wake(tx, {KEY: True})
         work.fail(tx, work.claim(tx, KEY), "no answer")
-        seconds = tx.run("SELECT extract(epoch FROM due_at - now()) FROM work WHERE cluster = :cluster").scalar_one()
+        seconds = tx.run("SELECT extract(epoch FROM due_at - now()) FROM work WHERE cluster = :cluster").scalar()
         assert seconds <= min(0.25 * 2**attempt, work.LONGEST_BACKOFF)
     assert seconds > work.LONGEST_BACKOFF / 4
 
@@ -141,5 +141,5 @@ def test_an_earlier_release_cannot_take_an_operation_back(tx):
     operations.save(
         tx, Operation(new_id(tx.cluster, "", now), Kind.DRAIN, "n1", "uid", "", Actor(), now, Plan.DRAIN, "Drain")
     )
-    with pytest.raises(DBAPIError, match="later release"):
+    with pytest.raises(psycopg.Error, match="later release"):
         tx.run("UPDATE operations SET state = state - 'version' WHERE cluster = :cluster")

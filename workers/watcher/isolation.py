@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+import psycopg
 import structlog
-from sqlalchemy.exc import DBAPIError
 
 from lifecycle.model.audit import Action, Transition, rule
 from lifecycle.model.text import digest, printable
@@ -24,9 +24,9 @@ def _apply(stream: Stream, batch: Batch, change: Change) -> int:
         with batch.tx.savepoint():
             rows = stream.apply(batch._replace(wakes=wakes), [change])
     except Exception as error:
-        if isinstance(error, DBAPIError) and not is_about_a_value(error):
+        if isinstance(error, psycopg.Error) and not is_about_a_value(error):
             raise
-        _report(stream, batch, change, error.orig if isinstance(error, DBAPIError) else error)
+        _report(stream, batch, change, error)
         stream.pass_over(batch, change)
         return 0
     batch.wakes.keys |= wakes.keys

@@ -1,0 +1,93 @@
+"""Emptying a node that has no budgets, beside the real Karpenter. NODELIFE_TEST_KARPENTER names its program.
+
+Karpenter listens on every address, so this runs in a network namespace of its own, as root.
+"""
+
+import os
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import median
+
+from benchmarks.figures import Goals, print_table, progress
+from lifecycle.kube import paths
+from lifecycle.kube.api import APPLY, Json
+from lifecycle.model.workloads import Pod
+from nodelife.cli.following import Feed
+from nodelife.local.binaries import programs as binaries
+from nodelife.sandbox.stage import Stage, staged
+from tests.neighbours import programs
+from tests.neighbours.node_pool import NODE_CLASS, RealNodePool
+from tests.nodes import namespaces
+from tests.world import World
+
+SETTINGS = ("NODELIFE_TEST_KARPENTER", "NODELIFE_TEST_KARPENTER_CRDS")
+SHAPES = {"10 apps x 3 pods": (10, 3), "11 apps x 10 pods": (11, 10)}
+RUNS, MOST_OVER_KARPENTER = 5, 1.1
+SETTLE_SECONDS = 2
+
+
+def seconds_until_empty(stage: Stage, contender: str, apps: int, replicas: int) -> float:
+    """From the request. The node is Karpenter's for both, and there is room for its pods on three others."""
+    with World(stage) as world, RealNodePool(world) as pool:
+        (node,) = pool.start(1, is_static=True)
+        for number in range(apps):
+            world.app(f"app{number}", replicas, stop=1)
+        world.ready()
+        world.nodes(3)
+        time.sleep(SETTLE_SECONDS)
+        on_it = {"fieldSelector": f"spec.nodeName={node}"}
+        left = {pod.uid: pod for pod in world.api.items(paths.PODS, Pod, on_it)}
+        assert len(left) == apps * replicas
+        with Feed(world.api) as feed:
+            feed.add(paths.PODS, [max(left.values(), key=lambda pod: pod.version)], on_it)
+            began = time.perf_counter()
+            if contender == "Karpenter":
+                world.api.delete(paths.of(paths.NODES, node), uid=None)
+            else:
+                world.hold(node, allowDowntime=True)
+            for seen in feed:
+                if seen and seen.is_gone and left.pop(seen.object.uid, None) and not left:
+                    break
+            seconds = time.perf_counter() - began
+    progress(f"{contender}, {apps * replicas} pods: {seconds:.2f} s")
+    return seconds
+
+
+def measure(contender: str) -> list[float]:
+    """Karpenter runs throughout, as it has made the node."""
+    with staged(durable=True) as stage, programs.karpenter(stage.box), ExitStack() as stack:
+        version = f"{NODE_CLASS['group']}/v1alpha1"
+        body = {"apiVersion": version, "kind": NODE_CLASS["kind"], "metadata": {"name": "default"}, "spec": {}}
+        stage.box.api.patch(f"/apis/{version}/kwoknodeclasses/default", body, Json, content_type=APPLY)
+        if contender == "nodelife":
+            stack.enter_context(stage.service())
+        return [median(seconds_until_empty(stage, contender, *shape) for _ in range(RUNS)) for shape in SHAPES.values()]
+
+
+def compare() -> bool:
+    goals, rows = Goals(), []
+    for shape, theirs, ours in zip(SHAPES, measure("Karpenter"), measure("nodelife"), strict=True):
+        over = goals.judge(f"{ours / theirs:.2f}x", ours / theirs <= MOST_OVER_KARPENTER)
+        rows.append([shape, f"{theirs:.2f} s", f"{ours:.2f} s", over])
+    header = ["Node", "Karpenter", "nodelife, with allowDowntime", f"Over Karpenter ({MOST_OVER_KARPENTER}x)"]
+    print_table("From the request until the node is empty", header, rows)
+    return goals.are_met
+
+
+def main() -> bool:
+    if missing := [name for name in SETTINGS if not os.environ.get(name)]:
+        print(f"\nNot measured beside Karpenter, as {missing[0]} is not set. See docs/neighbours.md")
+        return True
+    if obstacle := namespaces.obstacle(["ip"], "iproute2 util-linux"):
+        raise SystemExit(f"no network namespace can be made here: {obstacle}")
+    binaries("etcd", "kube-apiserver", "postgres", "redis-server")
+    with tempfile.TemporaryDirectory(prefix="nodelife-karpenter-") as folder:
+        return namespaces.run("benchmarks.karpenter", Path(folder), []) == 0
+
+
+if __name__ == "__main__":
+    namespaces.prepare(hidden=[])
+    sys.exit(not compare())

@@ -1,0 +1,108 @@
+"""This code beside release 0.1.0, in one run: start-up, the CPU of a roll, and a resync and a plan of 5,000 nodes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import msgspec
+
+from benchmarks import rollouts, scale
+from benchmarks.figures import Goals, peak_megabytes, print_table, progress, seconds_of
+from lifecycle.kube import paths
+from lifecycle.kube.api import STRATEGIC
+from lifecycle.kube.node_workloads import in_parallel
+from lifecycle.model import names
+from nodelife import manifests
+from nodelife.sandbox.stage import Stage, staged
+from nodelife.sandbox.waiting import until
+from tests import released
+
+MOST_OF_THE_RELEASE = 0.5
+ROLLED_NODES, LARGE, STARTS, PLANS = 100, 5000, 30, 3
+WRITTEN = f"SELECT count(*) FROM transitions WHERE kind = 'Node' AND detail->>'type' = '{names.UP_TO_DATE}'"
+
+Env = dict[str, str]
+
+
+@contextmanager
+def as_released(stage: Stage, release: Env) -> Iterator[Stage]:
+    old = released.installed(stage, release)
+    old.env |= release
+    yield old
+    old.engine.dispose()
+    manifests.install(stage.box.api)
+
+
+def start_up(release: Env) -> list[float]:
+    """Until its first answer from the API server, which says that there is no such node. The two take turns."""
+    with staged() as stage:
+        envs = [stage.env | release, stage.env]
+        runs = [
+            [seconds_of(lambda env=env: stage.nodelife("drain", "none", env=env).stderr) for env in envs]
+            for _ in range(STARTS)
+        ]
+    return [median(own) for own in zip(*runs, strict=True)]
+
+
+def roll_cpu(release: Env) -> list[float]:
+    with staged(durable=True) as stage, as_released(stage, release) as old:
+        before = rollouts.step_cost_on(old, ROLLED_NODES)[1]
+    return [before, rollouts.step_cost(ROLLED_NODES)[1]]
+
+
+def _on_a_large_cluster(stage: Stage, nodes: list[str]) -> tuple[float, float, float]:
+    """Seconds for a new group's write to each node and for its plan, and the watcher's megabytes."""
+
+    def resync() -> None:
+        stage.add_group("all", {"provider": {"webhook": {"url": "http://127.0.0.1:1/never-called"}}})
+        until(lambda: stage.query("SELECT count(*) FROM members")[0][0] >= len(nodes), 900, "a pass for each", 0.5)
+        stage.wait_idle(600)
+
+    with stage.service() as service:
+        stage.wait_idle(120)
+        seconds = seconds_of(resync)
+        assert stage.query(WRITTEN)[0][0] >= len(nodes)
+        megabytes = peak_megabytes(service.watchers[0])
+    plan = median(seconds_of(lambda: stage.nodelife("plan", "--group", "all", "--all")) for _ in range(PLANS))
+    progress(f"resync {seconds:.1f} s, plan {plan:.2f} s")
+    return seconds, plan, megabytes
+
+
+def _undo_group(stage: Stage, nodes: list[str]) -> None:
+    api, body = stage.box.api, {"status": {"conditions": [{"type": names.UP_TO_DATE, "$patch": "delete"}]}}
+    api.delete(paths.of(paths.NODE_GROUPS, "all"), uid=None)
+    in_parallel(
+        lambda node: api.patch(f"{paths.NODES}/{node}/status", body, msgspec.Raw, content_type=STRATEGIC), nodes
+    )
+
+
+def large_cluster(release: Env) -> list[tuple[float, float]]:
+    with staged(durable=True) as stage:
+        progress(f"creating {LARGE} nodes and {LARGE * scale.PODS_A_NODE} pods")
+        nodes = scale.fill(stage, LARGE)
+        with as_released(stage, release) as old:
+            before = _on_a_large_cluster(old, nodes)
+            _undo_group(old, nodes)
+        return list(zip(before, _on_a_large_cluster(stage, nodes), strict=True))
+
+
+def main() -> bool:
+    goals = Goals()
+
+    def row(name: str, before: float, now: float) -> list[str]:
+        share = goals.judge(f"{now / before:.2f}", now / before <= MOST_OF_THE_RELEASE)
+        return [name, f"{before:.3g} s", f"{now:.3g} s", share]
+
+    with TemporaryDirectory() as folder:
+        if (release := released.unpack(Path(folder))) is None:
+            raise SystemExit(f"this checkout lacks the commit {released.FORMAT_1}")
+        rows = [row("Start-up of `nodelife drain`", *start_up(release))]
+        rows.append(row("Service CPU for each node of a roll", *roll_cpu(release)))
+        resync, plan, (megabytes_before, megabytes) = large_cluster(release)
+    rows += [row(f"A write to each of {LARGE:,} nodes", *resync), row(f"`plan --group` on {LARGE:,} nodes", *plan)]
+    limit = goals.judge(f"under {scale.MOST_MEGABYTES} MB", megabytes < scale.MOST_MEGABYTES)
+    rows.append(["The watcher's peak memory", f"{megabytes_before:.0f} MB", f"{megabytes:.0f} MB", limit])
+    print_table("Beside release 0.1.0", ["", "0.1.0", "Now", f"Share (goal: {MOST_OF_THE_RELEASE})"], rows)
+    return goals.are_met

@@ -33,6 +33,8 @@ def seconds_until_empty(stage: Stage, contender: str, apps: int, replicas: int) 
     """From the request. The node is Karpenter's for both, and there is room for its pods on three others."""
     with World(stage) as world, RealNodePool(world) as pool:
         (node,) = pool.start(1, is_static=True)
+        room = {"status": {side: {"pods": "110"} for side in ("capacity", "allocatable")}}
+        world.api.patch(f"{paths.NODES}/{node}/status", room, Json)
         for number in range(apps):
             world.app(f"app{number}", replicas, stop=1)
         world.ready()
@@ -40,7 +42,7 @@ def seconds_until_empty(stage: Stage, contender: str, apps: int, replicas: int) 
         time.sleep(SETTLE_SECONDS)
         on_it = {"fieldSelector": f"spec.nodeName={node}"}
         left = {pod.uid: pod for pod in world.api.items(paths.PODS, Pod, on_it)}
-        assert len(left) == apps * replicas
+        assert len(left) == apps * replicas, f"{node} has {len(left)} pods"
         with Feed(world.api) as feed:
             feed.add(paths.PODS, [max(left.values(), key=lambda pod: pod.version)], on_it)
             began = time.perf_counter()

@@ -57,7 +57,7 @@ def _on_a_large_cluster(stage: Stage, nodes: list[str]) -> tuple[float, float, f
 
     def resync() -> None:
         stage.add_group("all", {"provider": {"webhook": {"url": "http://127.0.0.1:1/never-called"}}})
-        until(lambda: stage.query("SELECT count(*) FROM members")[0][0] >= len(nodes), 900, "a pass for each", 0.5)
+        until(lambda: stage.query("SELECT count(*) FROM members")[0][0] >= len(nodes), 900, "a pass for each")
         stage.wait_idle(600)
 
     with stage.service() as service:

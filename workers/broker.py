@@ -38,6 +38,7 @@ class Broker:
         self.app.conf.update(
             task_default_queue=self.queue,
             task_ignore_result=True,
+            result_backend_thread_safe=True,  # else each thread searches the installed packages at its first task
             task_protocol=2,
             # A worker takes a message only when it has a free thread, so that urgent ones do not wait in its buffer.
             task_acks_late=True,

@@ -1,5 +1,6 @@
 """Kubernetes Events on the pods that we move, in their own namespace, where their owners can read them."""
 
+import time
 from collections.abc import Iterator, Sequence
 
 import structlog
@@ -23,6 +24,8 @@ _WORDING: dict[str, tuple[str, str, str]] = {
     ),
     Action.REATTACH: ("Normal", "Reattached", "Given back to its ReplicaSet on node {node}"),
 }
+
+PAUSE_SECONDS = 0.04  # between two, so that they do not slow the drain that they tell of
 
 log = structlog.get_logger()
 
@@ -62,6 +65,7 @@ class PodEvents:
                     refusing.add(namespace)
                     continue
             yield row
+            time.sleep(PAUSE_SECONDS)
 
 
 def pod_event_for(row: Row) -> Json:

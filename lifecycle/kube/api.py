@@ -16,10 +16,10 @@ from lifecycle.kube.errors import ApiError, UnreachableError
 from lifecycle.kube.kubeconfig import Context, load_context
 from lifecycle.kube.server_clock import ServerClock
 from lifecycle.kube.transport import pool_for
+from lifecycle.model.clocks import CLOCKS_AGREE_WITHIN
 from lifecycle.model.decoding import decode
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.names import FIELD_MANAGER
-from lifecycle.model.reconcile_state import CLOCKS_AGREE_WITHIN
 
 Json = dict[str, Any]
 Query = Mapping[str, str | int]

@@ -8,11 +8,12 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from lifecycle.kube import paths
 from lifecycle.kube.api import Api, Json
 from lifecycle.kube.errors import ApiError, UnreachableError
-from lifecycle.kube.node_workloads import PARALLEL_CALLS, in_parallel
+from lifecycle.kube.node_workloads import in_parallel
 from lifecycle.model.effects import Evict, Removal, Removed
 from lifecycle.model.operation import Refused
 from lifecycle.model.workloads import Pod
 
+PARALLEL_EVICTIONS = 32  # controllers begin to replace the first pods at once, and compete for the server
 CONFLICT_SECONDS = 0.5  # the server sleeps this long when the controller has written a budget during an eviction
 
 
@@ -29,9 +30,9 @@ def remove_all(api: Api, effect: Evict, stop_at: float) -> tuple[list[Removed], 
     for removal in effect.removals:
         lanes[removal.budgets[0].uid if removal.budgets else removal.pod.uid].append(removal)
     ordered = sorted(lanes.values(), key=lambda lane: not lane[0].budgets)
-    with ThreadPoolExecutor(PARALLEL_CALLS) as callers:
+    with ThreadPoolExecutor(PARALLEL_EVICTIONS) as callers:
         asking = _Round(api, None if effect.one_at_a_time else callers, stop_at)
-        in_parallel(asking.run_lane, ordered, 1 if effect.one_at_a_time else PARALLEL_CALLS)
+        in_parallel(asking.run_lane, ordered, 1 if effect.one_at_a_time else PARALLEL_EVICTIONS)
     for call in asking.calls:
         call.result()
     return asking.answers, asking.unanswered

@@ -13,7 +13,7 @@ import urllib3
 from lifecycle.kube import deadlines
 from lifecycle.kube.kubeconfig import Context
 
-CONNECTIONS = 32
+CONNECTIONS = 64
 
 
 def pool_for(context: Context, certificate_and_key: bytes) -> urllib3.PoolManager:

@@ -7,10 +7,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from lifecycle.model import work
+from lifecycle.model.clocks import CLOCKS_AGREE_WITHIN
 from lifecycle.model.groups import Fleet, Group
 from lifecycle.model.operation import NodeRecord, Operation
-
-CLOCKS_AGREE_WITHIN = timedelta(seconds=2)  # the API server tells its time only in whole seconds
 
 
 class ReconcileState(Struct, frozen=True):

@@ -32,6 +32,14 @@ def is_done_with(tx: Tx, nodes: Sequence[str], version: int) -> bool:
     return bool(tx.run(sql, nodes=list(nodes), version=version).scalar())
 
 
+def has_announced(tx: Tx) -> bool:
+    """Whether each Event and notification so far has been tried."""
+    sql = """SELECT NOT EXISTS (SELECT FROM announcements WHERE cluster = :cluster AND attempts = 0) AND EXISTS (
+                 SELECT FROM streams WHERE cluster = :cluster AND name = 'announcements' AND seen_at > (
+                     SELECT coalesce(max(at), '-infinity') FROM transitions WHERE cluster = :cluster))"""
+    return bool(tx.run(sql).scalar())
+
+
 def failing(tx: Tx) -> list[tuple[str, str]]:
     """Each object whose last three passes failed, with the last error. The longest failing comes first."""
     sql = """SELECT kind || ' ' || name, last_error FROM work WHERE cluster = :cluster AND attempts >= 3

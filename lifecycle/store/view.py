@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import msgspec
 
 from lifecycle.model import names
-from lifecycle.model.reconcile_state import CLOCKS_AGREE_WITHIN
+from lifecycle.model.clocks import CLOCKS_AGREE_WITHIN
 from lifecycle.model.view import NodeView
 from lifecycle.store.database import Tx, to_json
 

@@ -16,8 +16,9 @@ from lifecycle.model.objects import Node
 from lifecycle.model.text import format_rfc3339
 from lifecycle.rules.node.control_plane import as_peers, peers_of
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
+from nodelife.cli.group_targets import find_fleet, find_group
 from nodelife.cli.stamping import annotate_group, stamped
-from nodelife.cli.targets import find_fleet, find_group, object_name
+from nodelife.cli.targets import object_name
 
 _SPENT = {names.DECLINED_AT: "updated", names.REMEDIES: "repaired"}
 

@@ -24,7 +24,8 @@ from nodelife.cli.drain_flags import (
     Surge,
     policy_fields,
 )
-from nodelife.cli.targets import NodeNames, NodeSelector, find_group, find_nodes
+from nodelife.cli.group_targets import find_group
+from nodelife.cli.targets import NodeNames, NodeSelector, find_nodes
 from nodelife.planning.drains import plan_drains
 from nodelife.planning.rollouts import RolloutPlan, plan_rollout
 

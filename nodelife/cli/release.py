@@ -18,11 +18,13 @@ from lifecycle.model.errors import NodelifeError, UsageError
 from lifecycle.model.marks import marks_to_show
 from lifecycle.model.objects import Node
 from lifecycle.model.workloads import Pod
+from lifecycle.providers.table import client_for
 from lifecycle.rules.audit.node_diff import audited_fields_of, changes_with_rows
+from lifecycle.rules.neighbours.table import IN_PLACE, keeper_of
 from lifecycle.rules.node import force_release as rules
+from lifecycle.rules.operation.providers import provider_named, target_of
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
 from nodelife.cli.maintenance import end_maintenance
-from nodelife.cli.shields import lift_machine_shield
 from nodelife.cli.stamping import stamp
 from nodelife.cli.targets import NodeNames, NodeSelector, all_nodes, find_nodes
 
@@ -76,7 +78,7 @@ def release_node(
         _refuse_if_unsafe(node)
     undone = _withdraw(api, node, detached)
     if purge or names.PRESERVED_UNTIL not in node.annotations:  # a release ends no preservation
-        undone += lift_machine_shield(api, node)
+        undone += _lift_machine_shield(api, node)
     current: Node | None = node
     for _ in range(MOST_WRITES):
         if current is None or (write := rules.next_write(current, api.present(), purge=purge)) is None:
@@ -123,3 +125,15 @@ def release(
 
     if not all(in_parallel(release_one, all_nodes(api) if everything else find_nodes(api, nodes, selector))):
         raise typer.Exit(1)
+
+
+def _lift_machine_shield(api: Api, node: Node) -> list[str]:
+    """If this fails, the annotation stays, and tells the service to do it."""
+    if names.MACHINE_SHIELD not in node.annotations or (keeper := keeper_of(node)) is None:
+        return []
+    client = client_for(provider_named(keeper.provider, fetch_groups(api)), api)
+    state = client.shield(target_of(node, ""), is_wanted=False)
+    if state.problem and node.annotations[names.MACHINE_SHIELD] == IN_PLACE:
+        return [f"its Machine stays shielded until the service lifts that ({state.problem})"]
+    kube_nodes.annotate(api, paths.NODES, node, {names.MACHINE_SHIELD: None})
+    return [] if state.problem else [f"shield on {state.name} lifted"]

@@ -24,8 +24,9 @@ from lifecycle.rules.safety.halted import halt_blocker
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
 from nodelife.cli.display import Lines, display
 from nodelife.cli.following import NO_SERVICE, Feed, Patience
+from nodelife.cli.group_targets import find_group
 from nodelife.cli.stamping import stamped
-from nodelife.cli.targets import Holder, NoWait, all_nodes, find_group, holder_name
+from nodelife.cli.targets import Holder, NoWait, all_nodes, holder_name
 
 # Waiting does not end these. The later ones may also show for a moment while members are looked at.
 _DEAD_ENDS = {

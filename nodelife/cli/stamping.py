@@ -10,7 +10,7 @@ from lifecycle.kube.nodes import annotate
 from lifecycle.kube.users import user_name
 from lifecycle.model import limits, names
 from lifecycle.model.errors import UsageError
-from lifecycle.model.groups import Resource
+from lifecycle.model.objects import Object
 from lifecycle.model.signatures import Stamp, signed
 
 Annotations = Mapping[str, str | None]
@@ -27,7 +27,7 @@ def stamped(api: Api, annotations: Annotations, *, key: str = names.CHANGED_BY, 
     return {**annotations, key: stamp(api, changes, reason)}
 
 
-def annotate_group(api: Api, collection: str, target: Resource, annotations: Annotations) -> Resource:
+def annotate_group[T: Object](api: Api, collection: str, target: T, annotations: Annotations) -> T:
     """The stamp is lifted at once: a copy of the group that had it could not be applied by anyone else."""
     return annotate(
         api, collection, annotate(api, collection, target, stamped(api, annotations)), {names.CHANGED_BY: None}

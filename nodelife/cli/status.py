@@ -22,9 +22,9 @@ from lifecycle.model.text import count, format_rfc3339, printable
 from lifecycle.providers.table import client_for
 from lifecycle.rules.health.preservation import preserved_by
 from lifecycle.rules.health.remedies import tried_on
-from lifecycle.rules.neighbours.table import BY_NAME, activity_on, signs_on
+from lifecycle.rules.neighbours.table import BY_NAME, IN_PLACE, activity_on, signs_on
 from lifecycle.rules.node.activity import activity_of
-from lifecycle.rules.node.machine import IN_PLACE, reading_of
+from lifecycle.rules.node.machine import reading_of
 from lifecycle.rules.node.ownership import has_foreign_cordon
 from lifecycle.rules.operation.hooks import REASONS
 from lifecycle.rules.operation.providers import provider_named

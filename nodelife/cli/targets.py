@@ -1,4 +1,4 @@
-"""The nodes, groups and holder that a command's arguments name."""
+"""The nodes and the holder that a command's arguments name."""
 
 import os
 from datetime import timedelta
@@ -10,13 +10,11 @@ from lifecycle.kube import paths
 from lifecycle.kube.api import Api
 from lifecycle.kube.node_workloads import in_parallel
 from lifecycle.kube.users import user_name
-from lifecycle.model import names, text
+from lifecycle.model import text
 from lifecycle.model.errors import NodelifeError, UsageError
-from lifecycle.model.groups import Group, Resource
 from lifecycle.model.objects import Node
 from lifecycle.model.selector import Selector, parse_selector
 from lifecycle.model.settings import read_settings
-from lifecycle.providers.table import read_group
 from nodelife.cli.completion import node_names
 
 NodeNames = Annotated[
@@ -69,18 +67,6 @@ def find_nodes(api: Api, given: list[str] | None, selector: str = "") -> list[No
     if missing := [name for name, node in zip(wanted, found, strict=True) if node is None]:
         raise NodelifeError(f"no node named {text.join_truncated(missing, 10)} in {api.host}. See `kubectl get nodes`")
     return [node for node in found if node]
-
-
-def find_group(api: Api, given: str) -> Group:
-    if resource := api.find(paths.of(paths.NODE_GROUPS, object_name(given)), Resource):
-        return read_group(resource)
-    raise NodelifeError(f"no NodeGroup named {given} in {api.host}. `nodelife status` lists the groups")
-
-
-def find_fleet(api: Api) -> Resource:
-    if resource := api.find(paths.of(paths.FLEETS, names.FLEET_NAME), Resource):
-        return resource
-    raise NodelifeError(f"{api.host} has no Fleet. Run `nodelife install`")
 
 
 def holder_name(api: Api, given: str) -> str:

@@ -80,7 +80,7 @@ def _finish(api: Api, store: Store, nodes: Sequence[str]) -> None:
     with suppress(NodelifeError):
         found = in_parallel(lambda name: find_node(api, name), nodes)
         version = max((node.version for node in found if node), default=0)
-        _await(store, lambda tx: checkup.is_done_with(tx, nodes, version), FINISH_SECONDS)
+        _await(store, lambda tx: checkup.is_done_with(tx, nodes, version) and checkup.has_announced(tx), FINISH_SECONDS)
 
 
 def _await(store: Store, is_met: Callable[[Tx], bool], seconds: float) -> bool:

@@ -93,6 +93,7 @@ def test_local_drains_only_its_node_keeps_the_history_and_leaves_the_cluster_fre
     user.run("--context", "sandbox", "drain", user.node, "--local", "--reason", "first try")
     assert (user.box.pods(node=user.node), user.state(), user.state(other)) == ([], (True, True), (False, True))
     assert user.holder() is None
+    assert user.box.kubectl("events", "--namespace", user.name).stdout.count("EvictedForDrain") == 2
 
     assert "Add --local" in user.run("uncordon", user.node, code=1).stderr
     assert "uncordoned" in user.run("uncordon", user.node, "--local").stdout

@@ -11,6 +11,7 @@ from lifecycle.kube.api import Event
 from workers.watcher.stream import Change
 
 BATCH_SIZE = 500
+STORM_EVENTS, STORM_SECONDS = 4, 0.04  # after a batch of that many, the next may gather for this long
 
 
 class Seen(NamedTuple):
@@ -25,6 +26,7 @@ class Inbox:
         self._watch, self._version = watch, version
         self._items: queue.Queue[Seen | Exception] = queue.Queue(2 * BATCH_SIZE)
         self._closed = threading.Event()
+        self._gather_until = 0.0
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._pump, args=(self._watch(self._version),), daemon=True).start()
@@ -36,6 +38,7 @@ class Inbox:
     def take(self, seconds: float) -> list[Seen]:
         """What has arrived, waiting this long for the first. An error is raised once the events before it are taken."""
         events: list[Seen] = []
+        time.sleep(max(0, self._gather_until - time.monotonic()))
         with suppress(queue.Empty):
             while len(events) < BATCH_SIZE:
                 item = self._items.get(block=not events, timeout=seconds)
@@ -46,6 +49,7 @@ class Inbox:
                     break
                 else:
                     raise item
+        self._gather_until = time.monotonic() + STORM_SECONDS * (STORM_EVENTS <= len(events) < BATCH_SIZE)
         return events
 
     def _pump(self, events: Iterator[Event]) -> None:

@@ -22,6 +22,7 @@ NEIGHBOURS: tuple[type[Neighbour], ...] = (
     Other,
 )
 
+IN_PLACE = "set"  # what the Node says once its Machine is shielded
 BY_NAME = {one.name: one for one in NEIGHBOURS}
 NODE_SHIELDS = {one.node_shield.owned: one.node_shield.annotation for one in NEIGHBOURS if one.node_shield}
 LONGEST_CAUSE, LONGEST_DETAIL = 300, 1500
@@ -79,3 +80,7 @@ def signs_on(node: Node) -> str:
 def hide_a_removal(signs: str) -> bool:
     """Whether a removal could begin with no further change to the Node."""
     return not {_CORDONED, _DELETING}.isdisjoint(signs.split())
+
+
+def is_shielded_on_machine(node: Node) -> bool:
+    return (keeper := keeper_of(node)) is not None and keeper.is_shielded_on_machine

@@ -13,13 +13,19 @@ from lifecycle.model.objects import Node
 from lifecycle.model.operation import NodeRecord
 from lifecycle.model.provider import Provider, Shield
 from lifecycle.model.snapshot import NodeSnapshot
-from lifecycle.rules.neighbours.table import BY_NAME, hide_a_removal, keeper_of, signs_on
+from lifecycle.rules.neighbours.table import (
+    BY_NAME,
+    IN_PLACE,
+    hide_a_removal,
+    is_shielded_on_machine,
+    keeper_of,
+    signs_on,
+)
 from lifecycle.rules.operation.providers import target_of
 
 # Machines may be in another cluster, so nothing watches them.
 POLL, QUICK_POLL = work.RECHECK, timedelta(seconds=5)
 RETRY = timedelta(seconds=1)
-IN_PLACE = "set"
 
 
 def reading_of(node: Node) -> ReadMachine | None:
@@ -40,10 +46,6 @@ def last_reading(snapshot: NodeSnapshot, node: Node, provider: Provider) -> Read
     keeper = keeper_of(node)
     is_needed = keeper is not None and keeper.is_shielded_on_machine and keeper.provider != provider.name
     return reading_of(node) if is_needed and not snapshot.has_read_machine else None
-
-
-def is_shielded_on_machine(node: Node) -> bool:
-    return (keeper := keeper_of(node)) is not None and keeper.is_shielded_on_machine
 
 
 def tending(snapshot: NodeSnapshot, record: NodeRecord, *, wants_shield: bool) -> ReadMachine | ShieldMachine | None:

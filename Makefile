@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-browser test-compose test-nodes test-neighbours fuzz simulate chaos bench
+.PHONY: demo test lint test-browser test-compose test-nodes test-neighbours test-chart dist fuzz simulate chaos bench
 
 demo: .venv/local.stamp
 	$(BIN)/nodelife demo
@@ -10,7 +10,7 @@ demo: .venv/local.stamp
 # Files run in the order of their names, so that the long fault run is not left for last.
 test: .venv/dev.stamp
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder \
-		--ignore tests/browser --ignore tests/compose --ignore tests/nodes $(ARGS)
+		--ignore tests/browser --ignore tests/chart --ignore tests/compose --ignore tests/nodes $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
@@ -29,6 +29,14 @@ test-nodes: .venv/dev.stamp
 
 test-neighbours: .venv/dev.stamp
 	$(BIN)/python -m tests.neighbours $(ARGS)
+
+test-chart: .venv/dev.stamp
+	$(BIN)/python -m tests.chart $(ARGS)
+
+dist: .venv/local.stamp
+	$(BIN)/pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir dist .
+	"$$($(BIN)/python -c 'from nodelife.local.binaries import programs; print(programs("helm")["helm"])')" \
+		package deploy/helm/nodelife --destination dist
 
 fuzz: .venv/fuzz.stamp
 	$(BIN)/python -m tests.fuzz $(ARGS)

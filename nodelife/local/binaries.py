@@ -48,6 +48,7 @@ PACKAGES = {
     "pg_dump": POSTGRES,
     "redis-server": Package("redis-server", "8"),
     "helm": Package("kubernetes-helm"),
+    "actionlint": Package("actionlint"),
     "docker-compose": Package("docker-compose"),
 }
 # conda-forge's Prometheus comes without this one, so it is looked for on PATH.

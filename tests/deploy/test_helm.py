@@ -1,4 +1,4 @@
-"""The chart against a real API server. The sandbox runs no container, so tests/compose is what runs the image."""
+"""The chart against a real API server. The sandbox runs no container, so tests/chart is what runs it for real."""
 
 import os
 import subprocess
@@ -13,6 +13,11 @@ from nodelife.local.binaries import programs
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "deploy/helm/nodelife"
 IMAGE = "--set=image.repository=example.com/nodelife"
+DIGEST = "sha256:" + "ab" * 32
+SIDECAR = {
+    "image": "sidecar",
+    "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+}
 EVERYTHING = {
     "image": {"tag": "1234567"},
     "imagePullSecrets": [{"name": "registry"}],
@@ -22,6 +27,9 @@ EVERYTHING = {
     "volumes": [{"name": "ca", "secret": {"secretName": "ca"}}],
     "volumeMounts": [{"name": "ca", "mountPath": "/ca"}],
     "podAnnotations": {"example.com/scrape": True},
+    "podLabels": {"team": "sre", "tier": 1, "app.kubernetes.io/name": "other"},
+    "extraContainers": [SIDECAR | {"name": "logs"}],
+    "extraInitContainers": [SIDECAR | {"name": "proxy", "restartPolicy": "Always"}],
     "priorityClassName": "system-cluster-critical",
     "nodeSelector": {"pool": "system"},
     "tolerations": [{"key": "system", "operator": "Exists"}],
@@ -49,7 +57,9 @@ def dry_run(own_box, helm, tmp_path):
         options = ["--dry-run=server", "--validate=strict", "--warnings-as-errors", "--output=yaml"]
         stored = yaml.safe_load(own_box.kubectl("apply", *options, "--filename=-", input=rendered.stdout).stdout)
         return {
-            one["metadata"]["name"]: one["spec"]["template"] for one in stored["items"] if "template" in one["spec"]
+            one["metadata"]["name"]: one["spec"]["template"]
+            for one in stored["items"]
+            if "template" in one.get("spec", {})
         }
 
     yield run
@@ -79,10 +89,45 @@ def test_values_reach_the_pods(dry_run):
     pod = pods["nodelife-worker"]["spec"]
     for field in ("imagePullSecrets", "priorityClassName", "nodeSelector", "tolerations"):
         assert pod[field] == EVERYTHING[field]
-    [container] = pod["containers"]
+    labels = pods["nodelife-worker"]["metadata"]["labels"]
+    assert (labels["team"], labels["tier"], labels["app.kubernetes.io/name"]) == ("sre", "1", "nodelife")
+    container, sidecar = pod["containers"]
+    assert [sidecar["name"], pod["initContainers"][0]["name"]] == ["logs", "proxy"]
     assert container["image"] == "example.com/nodelife:1234567"
     assert container["env"][-1] == EVERYTHING["env"][0]
     assert [mount["mountPath"] for mount in container["volumeMounts"]] == ["/tmp", "/ca"]
+
+
+def test_a_trial_needs_no_secret_and_no_install(dry_run):
+    ingress = {"enabled": True, "host": "nodes.example.com", "tlsSecretName": "tls", "annotations": {"a": True}}
+    pods = dry_run({"trial": {"enabled": True}, "image": {"digest": DIGEST}, "ingress": ingress})
+    assert pods.keys() == {f"nodelife-{one}" for one in ("install", "postgres", "redis", "watcher", "worker", "web")}
+    containers = [
+        one for pod in pods.values() for one in pod["spec"].get("initContainers", []) + pod["spec"]["containers"]
+    ]
+    assert {one["image"] for one in containers} == {f"example.com/nodelife@{DIGEST}", "postgres:18", "redis:8"}
+    sources = {
+        one["valueFrom"]["secretKeyRef"]["name"]
+        for own in containers
+        for one in own.get("env", ())
+        if "valueFrom" in one
+    }
+    assert sources == {"nodelife-trial"}
+
+
+def test_prometheus_gets_the_alerts_and_only_its_own_token(helm):
+    flags = [f"--set={kind}.enabled=true,{kind}.labels.release=main" for kind in ("serviceMonitor", "prometheusRule")]
+    by_kind = {
+        one["kind"]: one for one in yaml.safe_load_all(helm("template", "nodelife", CHART, IMAGE, *flags).stdout)
+    }
+    monitor, rules = by_kind["ServiceMonitor"], by_kind["PrometheusRule"]
+    assert rules["spec"] == yaml.safe_load((ROOT / "deploy/prometheus/alerts.yaml").read_text())
+    assert monitor["metadata"]["labels"]["release"] == rules["metadata"]["labels"]["release"] == "main"
+    assert monitor["spec"]["selector"]["matchLabels"] == by_kind["Service"]["metadata"]["labels"]
+    assert monitor["spec"]["endpoints"][0]["authorization"]["credentials"] == {
+        "name": "nodelife",
+        "key": "metrics-token",
+    }
 
 
 def test_it_installs_upgrades_and_does_not_block_a_drain_of_its_own_node(own_box, helm, command):
@@ -101,8 +146,13 @@ def test_it_installs_upgrades_and_does_not_block_a_drain_of_its_own_node(own_box
 
 @pytest.mark.parametrize(
     ("args", "complaint"),
-    [([], "set image.repository"), ([IMAGE, "--set=workers.replicas=3"], "workers")],
-    ids=["no-image", "misspelt"],
+    [
+        ([], "set image.repository"),
+        ([IMAGE, "--set=workers.replicas=3"], "workers"),
+        ([IMAGE, "--set=image.digest=abc"], "must be sha256:"),
+        ([IMAGE, "--set=ingress.enabled=true"], "set ingress.host"),
+    ],
+    ids=["no-image", "misspelt", "short-digest", "no-host"],
 )
 def test_bad_values_are_refused(helm, args, complaint):
     done = helm("template", "nodelife", CHART, *args)

@@ -22,6 +22,7 @@ NODES = {f"n{number}": number for number in network.NODES}
 CLIENT = "client"
 EXAMPLES = Path(__file__).parents[2] / "deploy/examples"
 REBOOT_GROUP = EXAMPLES / "reboot-group.yaml"
+API_SERVICE = "10.96.0.1"  # where pods look for the API server
 KUBE_PROXY = "system:kube-proxy"
 
 
@@ -68,12 +69,13 @@ class RealCluster(ControlPlane):
 
     def _new_credentials(self) -> Credentials:
         users = {f"system:node:{name}": "system:nodes" for name in NODES} | {KUBE_PROXY: "proxies"}
-        return Credentials(self.folder, [network.CONTROL_PLANE], users)
+        return Credentials(self.folder, [network.CONTROL_PLANE, API_SERVICE], users)
 
     def _apiserver_flags(self) -> Json:
         return {
             "bind-address": "0.0.0.0",  # the enclosure has only its loopback and its bridge
             "advertise-address": network.CONTROL_PLANE,
+            "endpoint-reconciler-type": None,
             "authorization-mode": "Node,RBAC",
             "enable-admission-plugins": "NodeRestriction",
             "disable-admission-plugins": None,

@@ -11,3 +11,6 @@ maxOpenFiles: 1024
 # How full the host is must not decide a test, and a collected image could not be pulled again.
 evictionHard: {memory.available: "0%"}
 imageGCHighThresholdPercent: 100
+# Only the chart's test serves this.
+clusterDNS: [10.200.0.254]
+clusterDomain: cluster.local

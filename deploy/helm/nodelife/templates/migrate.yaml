@@ -1,4 +1,4 @@
-{{- if .Values.migrate.enabled }}
+{{- if and .Values.migrate.enabled (not .Values.trial.enabled) }}
 {{- $secrets := dict "NODELIFE_DATABASE_URL" "owner-database-url" }}
 {{- $job := dict "root" . "component" "migrate" "args" (prepend .Values.migrate.args "migrate") "secrets" $secrets }}
 apiVersion: batch/v1

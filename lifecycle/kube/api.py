@@ -136,6 +136,8 @@ class Api:
     ) -> bytes:
         """Return the body of a 2xx answer; raise ApiError for any other, and UnreachableError for none."""
         headers = {"Content-Type": content_type, "Accept": accept}
+        if "fieldSelector" not in (query or {}):  # the server compresses only what is large, such as a list of all pods
+            headers["Accept-Encoding"] = "gzip"
         return self._open(method, path, query or {}, body, headers, READ_SECONDS, stream=False).data
 
     def get[T](self, path: str, kind: type[T], query: Query | None = None) -> T:
@@ -151,7 +153,7 @@ class Api:
 
     def pages[T](self, path: str, kind: type[T], query: Query | None = None) -> Iterator[Page[T]]:
         """A consistent list, a page at a time."""
-        paged: dict[str, str | int] = {**(query or {}), "limit": PAGE_SIZE}
+        paged: dict[str, str | int] = {"limit": PAGE_SIZE, **(query or {})}
         while True:
             page = self.get(path, Page[kind], paged)  # type: ignore[valid-type]
             yield page

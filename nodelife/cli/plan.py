@@ -1,5 +1,6 @@
 """`nodelife plan`: what a drain or a rollout would do. It writes nothing."""
 
+import gc
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
@@ -51,6 +52,7 @@ def plan(
     context: Context = None,
 ) -> None:
     """Show each pod's fate, or a rollout's order, with a remedy for whatever would block it."""
+    gc.disable()  # it ends soon, and a large cluster's pods make each search for garbage slow
     if bool(nodes or selector) + bool(group) + bool(filename) != 1:
         raise UsageError("name some nodes, or pass one of --group and -f")
     fields = policy_fields(

@@ -37,9 +37,8 @@ from lifecycle.rules.safety import gates
 from lifecycle.rules.safety.check import Census
 from lifecycle.rules.safety.table import vetoes
 from nodelife.cli.common import settings
-from nodelife.cli.targets import all_nodes
 from nodelife.planning.capacity import Capacity
-from nodelife.planning.survey import Survey
+from nodelife.planning.survey import FEW_NODES, Survey, read_all_pods
 
 MOST_WITHOUT_ROOM = 20  # nodes to warn of; each costs a search of the whole cluster
 
@@ -69,7 +68,9 @@ def plan_rollout(api: Api, group: Group, unapplied: Sequence[Group], *, everythi
         return RolloutPlan(group.name, findings=(Finding(group.name, "InvalidSpec", group.problem, True),))
     now, fleet = api.present(), fetch_fleet(api)
     groups = {one.name: one for one in (*fetch_groups(api), *unapplied)}
-    nodes = all_nodes(api, group.spec.selector)
+    status = group.resource.status
+    all_pods = read_all_pods(api) if status.nodes - status.up_to_date_nodes * (not everything) > FEW_NODES else None
+    nodes = api.cached_items(paths.NODES, Node, {"labelSelector": str(group.spec.selector)})
     rolling = _as_if_rolling(group, now, everything)
     members = [_group_node(node, tuple((groups | {group.name: rolling}).values()), now) for node in nodes]
     findings = list(_about_the_group(group, members))
@@ -80,7 +81,10 @@ def plan_rollout(api: Api, group: Group, unapplied: Sequence[Group], *, everythi
         if member.record.action is RequestedAction.UPDATE and not member.record.skip
     }
     outside = api.cached_items(paths.NODES, Node, _outside(group)) if due else []
-    plans, survey = _plan_nodes(api, group, [node for node in nodes if node.name in due], [*nodes, *outside], now)
+    median, past = _past_updates(api, group.name) if due else (None, 0)
+    moving = [node for node in nodes if node.name in due]
+    survey = Survey(api, moving, dict.fromkeys(due, options_from(group.spec.drain)), now, all_pods)
+    plans = _plan_nodes(survey, group, moving, [*nodes, *outside])
     findings += [replace(one, subject=f"{plan.node}: {one.subject}") for plan in plans for one in plan.findings]
     going = [plan for plan in plans if not any(one.blocks or one.reason == WAIT_COMPLETED for one in plan.findings)]
     evictions = {
@@ -100,16 +104,12 @@ def plan_rollout(api: Api, group: Group, unapplied: Sequence[Group], *, everythi
         findings += _vetoes(api, snapshot, first, outside)
     findings += _closed_gates(api, group)
     width, surge = _pace(group, fleet, len(members))
-    median, past = _past_updates(api, group.name) if order else (None, 0)
-    likely = None if median is None else round(median * _rounds(group, ordered, width + surge), 1)
+    likely = None if median is None or not order else round(median * _rounds(group, ordered, width + surge), 1)
     workloads, rules = _workloads(going, width + surge), distinct(rule for plan in plans for rule in plan.rules)
     return RolloutPlan(group.name, len(members), width, surge, order, tuple(findings), likely, past, workloads, rules)
 
 
-def _plan_nodes(
-    api: Api, group: Group, due: Sequence[Node], everyone: Sequence[Node], now: datetime
-) -> tuple[list[NodePlan], Survey]:
-    survey = Survey(api, due, dict.fromkeys((node.name for node in due), options_from(group.spec.drain)), now)
+def _plan_nodes(survey: Survey, group: Group, due: Sequence[Node], everyone: Sequence[Node]) -> list[NodePlan]:
     capacity = Capacity({node.name: node for node in everyone}.values(), survey.pods_on)
     plans, without_room = [], 0
     for node in due:
@@ -124,7 +124,7 @@ def _plan_nodes(
         if are_at_stake and (loss := local_volumes.loss_of(volumes, group, RequestedAction.UPDATE)):
             findings.append(Finding("its machine", loss.reason, loss.message, True))
         plans.append(replace(plan, findings=(*plan.findings, *findings)))
-    return plans, survey
+    return plans
 
 
 def _outside(group: Group) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -31,9 +32,23 @@ def _grouped(pods: Sequence[Pod], key: Callable[[Pod], str]) -> dict[str, list[P
     return grouped
 
 
+def read_all_pods(api: Api) -> Future[list[Pod]]:
+    """In the background, as the server takes seconds to send those of a large cluster."""
+    reading = (pool := ThreadPoolExecutor(1)).submit(api.cached_items, paths.PODS, Pod)
+    pool.shutdown(wait=False)
+    return reading
+
+
 class Survey:
-    def __init__(self, api: Api, nodes: Sequence[Node], options: Mapping[str, DrainOptions], now: datetime) -> None:
-        self._api, self._options, self._now = api, options, now
+    def __init__(
+        self,
+        api: Api,
+        nodes: Sequence[Node],
+        options: Mapping[str, DrainOptions],
+        now: datetime,
+        all_pods: Future[list[Pod]] | None = None,
+    ) -> None:
+        self._api, self._options, self._now, self._reading = api, options, now, all_pods
         self._all_pods: list[Pod] | None = None
         self._by_node: dict[str, list[Pod]] = {}
         self._guests = Guests(api, nodes, now)
@@ -62,7 +77,7 @@ class Survey:
     def pods_on(self, node_names: Sequence[str]) -> dict[str, list[Pod]]:
         unread = [name for name in node_names if name not in self._by_node] if self._all_pods is None else []
         if len(unread) > FEW_NODES:
-            self._all_pods = self._api.cached_items(paths.PODS, Pod)
+            self._all_pods = (self._reading or read_all_pods(self._api)).result()
             self._by_node = _grouped(self._all_pods, lambda pod: pod.spec.node_name)
         else:
             found = node_workloads.in_parallel(lambda name: node_workloads.pods_on(self._api, name, since=""), unread)

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 from lifecycle.kube.api import Event
 from workers.watcher.stream import Change
 
-BATCH_SIZE = 500
+BATCH_SIZE = 200  # of objects in memory at once; a Node may take 20 kB
 STORM_EVENTS, STORM_SECONDS = 4, 0.04  # after a batch of that many, the next may gather for this long
 
 

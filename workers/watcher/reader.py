@@ -162,7 +162,7 @@ class Reader:
     def _compare(self, query: Query, meanwhile: str, after: Callable[[Batch, int], None], **flags: bool) -> str:
         """Compare a list with our copies, and return its version. Deletions are inferred only from all of it."""
         position, listed = "", set[str]()
-        for page in self._api.pages(self.stream.path, msgspec.Raw, {**self.stream.query, **query}):
+        for page in self._api.pages(self.stream.path, msgspec.Raw, {"limit": BATCH_SIZE, **self.stream.query, **query}):
             position, changes = page.metadata.version, [Change(item) for item in page.items or ()]
             listed.update(map(self.stream.identify, changes))
             self._record(meanwhile, changes, after, is_current=False, **flags)

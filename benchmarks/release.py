@@ -10,7 +10,7 @@ import msgspec
 
 from benchmarks import rollouts, scale
 from benchmarks.figures import Goals, peak_megabytes, print_table, progress, seconds_of
-from lifecycle.kube import paths
+from lifecycle.kube import lease, paths
 from lifecycle.kube.api import STRATEGIC
 from lifecycle.kube.node_workloads import in_parallel
 from lifecycle.model import names
@@ -60,6 +60,7 @@ def _on_a_large_cluster(stage: Stage, nodes: list[str]) -> tuple[float, float, f
         until(lambda: stage.query("SELECT count(*) FROM members")[0][0] >= len(nodes), 900, "a pass for each")
         stage.wait_idle(600)
 
+    stage.box.api.delete(lease.PATH, uid=None)  # the other contender's database may have it
     with stage.service() as service:
         stage.wait_idle(120)
         seconds = seconds_of(resync)

@@ -110,8 +110,9 @@ _RULES: Mapping[type, list[Schema]] = {
     Freeze: [
         _KNOWN_ZONE,
         _rule(
-            f"{_instant('self.until')} + duration(size(self.until) == {DATE_LENGTH} ? '24h' : '0s')"
-            f" > {_instant('self.from')}",
+            # A date beside a time depends on the zone, so only the service compares those.
+            f"size(self.from) == {DATE_LENGTH} ? size(self.until) != {DATE_LENGTH} || self.until >= self.from"
+            f" : size(self.until) == {DATE_LENGTH} || timestamp(self.until) > timestamp(self.from)",
             "a freeze must end after it begins",
         ),
     ],

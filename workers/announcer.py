@@ -46,7 +46,7 @@ class Channel(Protocol):
 def run(store: Store, api: Api, settings: Settings, stop: threading.Event, part: Part) -> None:
     channels: list[Channel] = [*notifiers(store, settings)]
     if not settings.observe_only:
-        channels += [Events(store, api), PodEvents(store, api)]
+        channels += [Events(store, api), PodEvents(store, api, is_paced=not settings.only_nodes_file)]
     announcer = Announcer(store, channels, stop)
     while not stop.is_set():
         try:

@@ -38,7 +38,8 @@ class PodEvents:
     batch = 100
     keeps_order = False
 
-    def __init__(self, store: Store, api: Api) -> None:
+    def __init__(self, store: Store, api: Api, *, is_paced: bool = True) -> None:
+        self._pause = PAUSE_SECONDS * is_paced
         self._store = store
         self._api = api
 
@@ -65,7 +66,7 @@ class PodEvents:
                     refusing.add(namespace)
                     continue
             yield row
-            time.sleep(PAUSE_SECONDS)
+            time.sleep(self._pause)
 
 
 def pod_event_for(row: Row) -> Json:

@@ -101,7 +101,8 @@ def _from_plugin(context: Context, plugin: Plugin) -> Credentials:
         if not (status.token or status.client_certificate_data):
             raise ValueError("it printed neither a token nor a certificate")
     except (OSError, ValueError, subprocess.TimeoutExpired) as error:
-        cause = " ".join(str(error).split())[:300].rstrip(".")
+        is_late = isinstance(error, subprocess.TimeoutExpired)  # its text has the arguments, which may be secret
+        cause = f"no answer in {PLUGIN_SECONDS} s" if is_late else " ".join(str(error).split())[:300].rstrip(".")
         raise NodelifeError(
             f"the kubeconfig's credential plugin has failed: {cause}. Run it by hand to see why"
         ) from None

@@ -108,12 +108,14 @@ def context_in(documents: list[tuple[Any, Path]], name: str | None = None) -> Co
             for one in getattr(file, f"{kind}s") or ():
                 if one.get("name") == wanted:
                     return _with_absolute_paths(msgspec.convert(one.get(kind) or {}, dict[str, Any]), folder)
+        if kind == "user":  # as behind `kubectl proxy`
+            return {}
         raise ValueError(f"it has no {kind} named {wanted}")
 
     if not (name := name or next((file.current_context for file, _ in files if file.current_context), "")):
         raise ValueError("it has no current-context")
     context = entry("context", name)
-    user = entry("user", context["user"]) if context.get("user") else {}
+    user = entry("user", context.get("user"))
     return msgspec.convert({"name": name, "cluster": entry("cluster", context.get("cluster")), "user": user}, Context)
 
 

@@ -19,7 +19,7 @@ class ReconcileContext:
     def __init__(self, ports: Ports, claim: WorkLease, stored: ReconcileState) -> None:
         self.claim, self.stored, self.key = claim, stored, claim.key
         self.cluster, self.state, self.clock = ports.cluster, ports.state, ports.clock
-        self.provider_for = ports.provider_for
+        self.provider_for, self.only_nodes = ports.provider_for, ports.only_nodes
         self._share_of = ports.share_of
         self.owner = owner_of(claim.key)
         self._began = self.clock.monotonic()

@@ -135,9 +135,8 @@ def drain(
                 with display(quiet=output is Format.JSON) as screen:
                     results = _follow(api, asked, key, limit, screen)
         except KeyboardInterrupt:
-            if not is_local:
-                cancel = shlex.join(["nodelife", "uncordon", *(node.name for node in found), "--holder", holder])
-                say(f"Detached; the drain goes on. To cancel it: {cancel}", error=True)
+            cancel = shlex.join(["nodelife", "uncordon", *(node.name for node in found), "--holder", holder])
+            say(f"Detached; the drain goes on. To cancel it: {cancel}", error=True)
             raise typer.Exit(130) from None
         if is_local:
             release = shlex.join(["nodelife", "uncordon", *(nodes or ["-l", selector]), "--holder", holder, "--local"])

@@ -85,6 +85,9 @@ class Feed:
                     return
                 version = ""
                 time.sleep(0 if isinstance(error, ApiError) and error.code == 410 else seconds_to_wait(error, 1))
+            except Exception as error:  # as when the credentials cannot be renewed
+                self._inbox.put(error)
+                return
 
     def _catch_up[T: Object](self, collection: str, kind: type[T], query: Query, latest: dict[str, T]) -> str:
         pages: list[Page[T]] = list(self._api.pages(collection, kind, query))

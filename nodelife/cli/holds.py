@@ -41,11 +41,12 @@ def place(api: Api, nodes: Sequence[Node], key: str, values: Sequence[str]) -> l
     for node, value in zip(nodes, values, strict=True):
         if (hold := read_hold(key, value)).problem:
             raise UsageError(hold.problem.removesuffix(". Correct the annotation or remove it"))
-        if hold.at and key in node.annotations and read_hold(key, node.annotations[key]).has_begun(api.present()):
+        is_held = is_hold(key, node.annotations.get(key))
+        if hold.at and is_held and read_hold(key, node.annotations[key]).has_begun(api.present()):
             raise NodelifeError(
                 f"{hold.holder} holds {node.name} now, and this would end that hold. Use another --holder"
             )
-        if key not in node.annotations and len(read_holds(node.annotations)) >= limits.HOLDERS:
+        if not is_held and len(read_holds(node.annotations)) >= limits.HOLDERS:
             raise NodelifeError(f"{node.name} already has {limits.HOLDERS} holders, the limit. Release some first")
     warn_of_neighbours(nodes)
     return in_parallel(lambda one: annotate(api, paths.NODES, one[0], {key: one[1]}), zip(nodes, values, strict=True))
@@ -56,27 +57,35 @@ def standing(
     api: Api, nodes: Sequence[Node], key: str, values: Sequence[str], *, is_local: bool
 ) -> Iterator[list[Node]]:
     """Places requests to follow. One that nobody is left to serve is withdrawn, or it would strike long afterwards."""
-    require_service(api)
+    require_service(api, is_local=is_local)
     try:
         yield place(api, nodes, key, values)
-    except NoServiceError as error:
-        _withdraw(api, nodes, key, values)
-        raise NoServiceError(f"{error}, so it is withdrawn") from None
-    except KeyboardInterrupt:
-        if is_local:
-            _withdraw(api, nodes, key, values)
-            say("Interrupted; the request is withdrawn.", error=True)
-        raise
+    except BaseException as error:
+        if not (is_local or isinstance(error, NoServiceError | KeyboardInterrupt)):
+            raise
+        present = in_parallel(lambda node: read_node(api, node.name, node.uid), nodes)
+        placed = [
+            (before, now)
+            for before, now, value in zip(nodes, present, values, strict=True)
+            if now and now.annotations.get(key) == value
+        ]
+        unserved = [(before, now) for before, now in placed if is_local or not _is_served(now, key)]
+        if isinstance(error, KeyboardInterrupt) and unserved != placed:  # a service is at work
+            raise
+        # The holder's earlier request, if they had one, stands again.
+        in_parallel(lambda one: annotate(api, paths.NODES, one[1], {key: one[0].annotations.get(key)}), unserved)
+        if not isinstance(error, NodelifeError):
+            say("The request is withdrawn, as no service would go on with it.", error=True)
+            raise typer.Exit(130) if isinstance(error, KeyboardInterrupt) else error from None
+        which = "" if unserved == placed else f" for {join_truncated(now.name for _, now in unserved)}"
+        said = f"{str(error).removesuffix(f'. {REQUEST_STANDS}')}, so it is withdrawn{which}"
+        raise (
+            (NoServiceError if isinstance(error, NoServiceError) else NodelifeError)(said) if placed else error
+        ) from None
 
 
-def _withdraw(api: Api, before: Sequence[Node], key: str, values: Sequence[str]) -> None:
-    """The holder's earlier request, if they had one, stands again."""
-
-    def put_back(node: Node, value: str) -> None:
-        if (now := read_node(api, node.name, node.uid)) and now.annotations.get(key) == value:
-            annotate(api, paths.NODES, now, {key: node.annotations.get(key)})
-
-    in_parallel(lambda one: put_back(*one), zip(before, values, strict=True))
+def _is_served(node: Node, key: str) -> bool:
+    return marks_to_show(node).holds.get(key) == digest(node.annotations[key])
 
 
 def _once(api: Api, nodes: Sequence[Node], is_done: Callable[[Node], bool], advice: str) -> Iterator[Node]:
@@ -182,11 +191,11 @@ def uncordon(
         released = in_parallel(lambda node: annotate(api, paths.NODES, node, removals[node.uid]), held)
         return released + [node for node in found if not keys[node.uid] and _awaits_release(node)]
 
-    def request(_: bool) -> None:
+    def request(is_local: bool) -> None:
         advice, released = "The hold is gone, and `nodelife release` lifts the cordon without a service", let_go()
         try:
             if not no_wait and any(map(_awaits_release, released)):
-                require_service(api)
+                require_service(api, is_local=is_local)
             for node in released if no_wait else _once(api, released, lambda one: not _awaits_release(one), advice):
                 why = f"released, and still cordoned: {_why_cordoned(node)}"
                 say(f"{node.name}: {why if node.spec.unschedulable else 'uncordoned'}")

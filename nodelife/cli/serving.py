@@ -20,6 +20,10 @@ _DEPLOYED = (
     "A service has claimed this cluster, so `nodelife doctor` tells what is wrong with it. If it was `nodelife up` "
     "on this machine, add --local. If it is gone for good, `nodelife up --take-over` takes its place"
 )
+_BORROWED = (
+    "another command with --local is serving this cluster. Try again when it has ended, "
+    f"or {lease.BORROWED_SECONDS} s after it was killed"
+)
 _NONE = "Add --local to run one for as long as this command lasts, or start one with `nodelife up`"
 
 
@@ -34,10 +38,12 @@ def _lease(api: Api) -> lease.LeaseSpec | None:
     return found.spec if found and found.spec.holder_at(api.present()) else lease.LeaseSpec()
 
 
-def require_service(api: Api) -> None:
+def require_service(api: Api, *, is_local: bool) -> None:
     """Every service that acts has the Lease, so without one there is no need to wait and see."""
     if (spec := _lease(api)) and not spec.holder_identity:
         raise NoServiceError("no nodelife service acts on this cluster")
+    if spec and spec.is_borrowed and not is_local:
+        raise NodelifeError(_BORROWED)
 
 
 def refuse_later(local: bool, **options: object) -> None:
@@ -70,20 +76,17 @@ def served[T](
 
 def _locally[T](request: Callable[[bool], T], api: Api, nodes: Sequence[Node], kubeconfig: str | None) -> T:
     from nodelife.cli.up import until_interrupted
-    from nodelife.local.discovery import running_urls
+    from nodelife.local.discovery import data_dir, running_urls
     from nodelife.local.one_command import serving
 
     spec = _lease(api) or lease.LeaseSpec()
     if spec.holder_identity and spec.is_borrowed:
-        raise NodelifeError(
-            "another command with --local is serving this cluster. Try again when it has ended, "
-            f"or {lease.BORROWED_SECONDS} s after it was killed"
-        )
-    if spec.holder_identity and running_urls():
-        return served(request, api, nodes, kubeconfig, local=False)
-    with until_interrupted(), serving(api, kubeconfig, [node.name for node in nodes]) as is_own:
-        if is_own:
-            say("Running a private service. `nodelife audit` shows its history, also afterwards.", error=True)
-            return request(True)
+        raise NodelifeError(_BORROWED)
+    # The Lease may be that of a `nodelife up` that has stopped here, and only its database knows.
+    if not spec.holder_identity or ((data_dir() / "postgres").exists() and not running_urls()):
+        with until_interrupted(), serving(api, kubeconfig, [node.name for node in nodes]) as is_own:
+            if is_own:
+                say("Running a private service. `nodelife audit` shows its history, also afterwards.", error=True)
+                return request(True)
     say("Another service has claimed this cluster, so that one gets the request.", error=True)
     return served(request, api, nodes, kubeconfig, local=False)

@@ -23,7 +23,7 @@ from nodelife.local.service import LocalService, pinned_cluster
 
 START_SECONDS = 120  # for the first list of a large cluster
 FINISH_SECONDS = 10
-RENEW_SECONDS = 2
+REPEAT_SECONDS = 2
 
 
 @contextmanager
@@ -52,8 +52,9 @@ def serving(api: Api, kubeconfig: str | None, nodes: Sequence[str]) -> Iterator[
             "NODELIFE_OBSERVE_ONLY": "false",
             "NODELIFE_ONLY_NODES_FILE": str(write_private(data_dir() / "nodes", "\n".join(nodes))),
         }
-        stack.enter_context(_renewing(api, own_id))
-        stack.enter_context(LocalService(logs, env, workers=1))
+        stack.enter_context(_repeating(lambda: lease.borrow(api, own_id)))
+        service = stack.enter_context(LocalService(logs, env, workers=1))
+        stack.enter_context(_repeating(service.start))  # whatever has died
         if not _await(store, lambda tx: checkup.current_streams(tx) >= checkup.STREAMS, START_SECONDS):
             raise NodelifeError(f"the private service could not read the cluster in {START_SECONDS} s. See {logs}")
         stack.callback(_finish, api, store, nodes)
@@ -61,13 +62,13 @@ def serving(api: Api, kubeconfig: str | None, nodes: Sequence[str]) -> Iterator[
 
 
 @contextmanager
-def _renewing(api: Api, own_id: str) -> Iterator[None]:
-    def renew() -> None:
-        while not is_over.wait(RENEW_SECONDS):
+def _repeating(action: Callable[[], object]) -> Iterator[None]:
+    def repeat() -> None:
+        while not is_over.wait(REPEAT_SECONDS):
             with suppress(NodelifeError):  # the command itself reports a lasting outage
-                lease.borrow(api, own_id)
+                action()
 
-    is_over, thread = threading.Event(), threading.Thread(target=renew, daemon=True)
+    is_over, thread = threading.Event(), threading.Thread(target=repeat, daemon=True)
     thread.start()
     try:
         yield

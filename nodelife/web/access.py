@@ -68,7 +68,8 @@ class Guard:
         await answer(scope, receive, send_with_headers)
 
     def _sign_in(self, request: Request) -> str:
-        secure = "; Secure" if request.url.scheme == "https" else ""
+        is_https = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))  # a lie only adds safety
+        secure = "; Secure" if is_https else ""
         return f"{self._cookie}={self._proof}; HttpOnly; Path=/; SameSite=lax{secure}"
 
     def _admits(self, request: Request) -> bool:

@@ -71,6 +71,9 @@ def test_it_reboots_the_nodes_that_it_runs_on_and_loses_no_request_and_no_row(cl
     assert "nodelife-install" not in cluster.kubectl("get", "clusterrolebindings").stdout
     assert {pod.spec.node_name for pod in cluster.api.items(OWN_PODS, Pod)} == set(NODES)
     cluster.kubectl("apply", "-f", str(REBOOT_GROUP))
+    # All the nodes share two cores, and a pod that requests no CPU gets none while nodelife's own are starting.
+    limits = {"limits": [{"type": "Container", "defaultRequest": {"cpu": "100m"}}]}
+    apply(cluster, {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "cpu"}, "spec": limits})
     deploy(cluster, MOVABLE)
 
     with measured(cluster, MOVABLE) as seen:

@@ -42,6 +42,8 @@ def test_a_browser_trades_the_token_for_a_cookie(site):
     cookie = answer.headers["set-cookie"]
     assert "HttpOnly" in cookie
     assert TOKEN not in cookie
+    behind_tls = fetch(f"{site}/?token={TOKEN}", token=None, **HTML | {"X-Forwarded-Proto": "https"})
+    assert ("Secure" in cookie, "Secure" in behind_tls.headers["set-cookie"]) == (False, True)
     assert fetch(f"{site}/audit", token=None, Cookie=cookie.partition(";")[0]).status == 200
     assert fetch(f"{site}/audit", token=None, Cookie=cookie.partition("=")[0] + "=guess").status == 401
 

@@ -50,6 +50,7 @@ TAKEN = {
         for one in ("[Mon-Fri]", "[fri - MON, wed]", '["Sat, Sun"]', "[weekends]", "[Mon to Thur]")
     },
     "dates": freeze("2027-12-20", "2028-01-03"),
+    "without end": freeze("2027-12-24", "9999-12-31"),
     "one day": freeze("2027-12-24", "2027-12-24"),
     "a date and a time": freeze("2027-12-24T18:00:00+01:00", "2027-12-24"),
 }

@@ -5,6 +5,7 @@ import os
 import pty
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -78,6 +79,28 @@ def test_a_request_that_a_stopped_service_does_not_pick_up_is_withdrawn(user):
     assert "no service has picked the request up, so it is withdrawn" in said
     assert (user.state(), user.holder()) == ((False, False), "a deployment")
     assert user.box.node(f"{user.name}-2")["metadata"]["annotations"][HOLD] == "earlier"
+
+
+def test_ctrl_c_withdraws_a_request_that_nobody_has_picked_up(user):
+    lease.claim(user.box.api, "a deployment")
+    with user.start("drain", user.node) as command:
+        until(lambda: user.state() == (False, True), what="the request")
+        command.send_signal(signal.SIGINT)
+        assert command.wait(60) == 130
+    assert user.state() == (False, False)
+
+
+def test_a_local_drain_outlives_its_worker_and_is_undone_if_its_output_breaks(user):
+    user.block()
+    with user.start("drain", user.node, "--local", stdout=subprocess.PIPE) as command:
+        command.stdout.readline()
+        children = Path(f"/proc/{command.pid}/task/{command.pid}/children").read_text().split()
+        (worker,) = (pid for pid in children if Path(f"/proc/{pid}/cmdline").read_text().endswith("worker\0"))
+        os.kill(int(worker), signal.SIGKILL)
+        command.stdout.close()
+        user.box.kubectl("annotate", "node", user.node, f"{names.PRE_DRAIN_HOOK}wait-")
+        assert command.wait(90) == 1
+    assert (user.state(), user.holder()) == ((False, False), None)
 
 
 def test_no_wait_leaves_its_request_for_a_later_service(user):

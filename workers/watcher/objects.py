@@ -100,7 +100,8 @@ class LeaseStream(ObjectStream):
         self._announced: str | None = None
 
     def wake(self, batch: Batch, before: Described | None, after: Described | None) -> None:
-        batch.wakes.topics.add(work.PERMISSION)
+        if (before and before.spec.get("holderIdentity")) != (after and after.spec.get("holderIdentity")):
+            batch.wakes.topics.add(work.PERMISSION)
 
     def on_current(self) -> None:
         service = self._service

@@ -68,6 +68,7 @@ ingress:
   tlsSecretName: ""
 
 # For the Prometheus operator. The labels are those that your Prometheus selects by.
+# The ServiceMonitor needs the metrics-token in the Secret.
 serviceMonitor:
   enabled: false
   interval: 30s

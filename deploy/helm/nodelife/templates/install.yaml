@@ -1,6 +1,7 @@
+{{/* If Helm is interrupted, these stay. The next upgrade or uninstall removes them. */}}
 {{- define "nodelife.installHook" -}}
 annotations:
-  helm.sh/hook: pre-install,pre-upgrade
+  helm.sh/hook: pre-install,pre-upgrade,pre-delete
   helm.sh/hook-weight: {{ .weight | quote }}
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
 {{- end }}
@@ -27,7 +28,10 @@ apiVersion: batch/v1
 kind: Job
 metadata:
   {{- include "nodelife.metadata" $job | nindent 2 }}
-  {{- include "nodelife.installHook" (dict "weight" -1) | nindent 2 }}
+  annotations:
+    helm.sh/hook: pre-install,pre-upgrade
+    helm.sh/hook-weight: "-1"
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 spec:
   backoffLimit: 2
   template:

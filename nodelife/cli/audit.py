@@ -6,8 +6,6 @@ from datetime import UTC, datetime, timedelta
 from itertools import chain
 from typing import Annotated
 
-import typer
-
 from lifecycle.model.errors import DatabaseError
 from lifecycle.model.text import count, format_rfc3339, printable
 from lifecycle.model.work import NODE
@@ -29,6 +27,7 @@ from nodelife.cli.history import (
     warn_if_pruned,
     with_cluster,
 )
+from nodelife.cli.parameters import Option
 from nodelife.history.filters import read_filter
 from nodelife.history.hints import hints
 from nodelife.history.tables import Columns
@@ -52,7 +51,7 @@ ROW_COLUMNS: Columns = {
 
 Limit = Annotated[
     int | None,
-    typer.Option(min=0, max=10**12, metavar="N", help=f"Only the newest N rows; 0 for all. A table has {TABLE_ROWS}."),
+    Option(min=0, max=10**12, metavar="N", help=f"Only the newest N rows; 0 for all. A table has {TABLE_ROWS}."),
 ]
 
 
@@ -60,7 +59,7 @@ def audit(
     node: Annotated[list[str] | None, text_option("--node", "NAME", "Only this node. May be repeated.")] = None,
     group: Annotated[str | None, text_option("--group", "NAME", "Only this NodeGroup and its nodes.")] = None,
     namespace: Annotated[
-        str | None, typer.Option("--namespace", "-n", metavar="NS", help="Only this namespace's pods.")
+        str | None, Option("--namespace", "-n", metavar="NS", help="Only this namespace's pods.")
     ] = None,
     workload: Annotated[str | None, text_option("--workload", "NS/NAME", "Only this workload's pods.")] = None,
     pod: Annotated[str | None, text_option("--pod", "[NS/]NAME", "Only this pod, or those that start so.")] = None,
@@ -73,7 +72,7 @@ def audit(
     since: Since = None,
     until: Until = None,
     limit: Limit = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing new rows.")] = False,
+    follow: Annotated[bool, Option("--follow", "-f", help="Go on printing new rows.")] = False,
     output: ListAs = Listing.TABLE,
     cluster: Cluster = None,
     kubeconfig: Kubeconfig = None,

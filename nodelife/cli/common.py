@@ -6,12 +6,12 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import msgspec
-import typer
 
 from lifecycle.model import names
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.settings import Settings, read_settings
 from lifecycle.model.text import printable, printable_lines
+from nodelife.cli.parameters import Option
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine
@@ -24,9 +24,9 @@ class Format(StrEnum):
     JSON = "json"
 
 
-Kubeconfig = Annotated[str | None, typer.Option("--kubeconfig", help="The kubeconfig file.", show_default=False)]
-Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig context.", show_default=False)]
-Output = Annotated[Format, typer.Option("--output", "-o", case_sensitive=False, help="How to print.")]
+Kubeconfig = Annotated[str | None, Option("--kubeconfig", help="The kubeconfig file.")]
+Context = Annotated[str | None, Option("--context", help="The kubeconfig context.")]
+Output = Annotated[Format, Option("--output", "-o", help="How to print.")]
 
 
 def settings() -> Settings:

@@ -4,10 +4,11 @@ from contextlib import suppress
 from enum import StrEnum
 from typing import Annotated
 
-import typer
+import click
 
 from lifecycle.model.errors import NodelifeError
 from nodelife.cli.common import cluster
+from nodelife.cli.parameters import Argument
 
 VARIABLE = "_NODELIFE_COMPLETE"
 LOOK_UP_SECONDS = 2
@@ -20,14 +21,16 @@ class Shell(StrEnum):
     POWERSHELL = "powershell"
 
 
-def completion(shell: Annotated[Shell, typer.Argument(case_sensitive=False, show_default=False)]) -> None:
+def completion(shell: Annotated[Shell, Argument()]) -> None:
     """Print a script that completes commands, options and nodes. Load it with: source <(nodelife completion bash)"""
-    from typer.completion import get_completion_script  # type: ignore[attr-defined]
+    from click.shell_completion import get_completion_class
 
-    print(get_completion_script(prog_name="nodelife", complete_var=VARIABLE, shell=shell))
+    script = get_completion_class(shell)
+    assert script is not None, "click knows each of these shells"
+    print(script(click.get_current_context().find_root().command, {}, "nodelife", VARIABLE).source())
 
 
-def node_names(ctx: typer.Context, incomplete: str) -> list[str]:
+def node_names(ctx: click.Context, _: click.Parameter, incomplete: str) -> list[str]:
     from lifecycle.kube import deadlines, paths
     from lifecycle.model.objects import Object
 

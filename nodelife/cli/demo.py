@@ -2,10 +2,10 @@
 
 from typing import Annotated
 
-import typer
+from nodelife.cli.parameters import Option
 
 
-def demo(keep: Annotated[bool, typer.Option("--keep", help="Stay up afterwards, to try things out.")] = False) -> None:
+def demo(keep: Annotated[bool, Option("--keep", help="Stay up afterwards, to try things out.")] = False) -> None:
     """Show each feature at work on a throwaway cluster. Your own cluster is never touched."""
     from nodelife.cli.up import until_interrupted
     from nodelife.tour import run_tour

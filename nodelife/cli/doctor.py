@@ -2,11 +2,10 @@
 
 from typing import Annotated
 
-import typer
-
 from nodelife.cli.common import Context, Format, Kubeconfig, Output, cluster, database, print_json, say, settings
+from nodelife.cli.parameters import Option
 
-Blocker = Annotated[int, typer.Option("--wait", min=1, metavar="SECONDS", help="How long a worker may take to answer.")]
+Blocker = Annotated[int, Option("--wait", min=1, metavar="SECONDS", help="How long a worker may take to answer.")]
 
 
 def doctor(
@@ -23,4 +22,4 @@ def doctor(
     if output is Format.JSON:
         print_json(findings)
     if any(finding.result is Result.FAILED for finding in findings):
-        raise typer.Exit(1)
+        raise SystemExit(1)

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Annotated
 
 import msgspec
-import typer
 
 from lifecycle.kube import node_workloads, paths
 from lifecycle.kube.api import Api
@@ -34,6 +33,7 @@ from nodelife.cli.drain_flags import (
 from nodelife.cli.following import GIVE_UP_SECONDS, NO_SERVICE, Failures, Feed, Patience
 from nodelife.cli.hold_times import At, For, time_fields
 from nodelife.cli.holds import REQUEST_STANDS, place, request_value, standing
+from nodelife.cli.parameters import Option
 from nodelife.cli.serving import Local, refuse_later, served
 from nodelife.cli.shields import warn_if_unshielded
 from nodelife.cli.targets import (
@@ -67,27 +67,23 @@ def drain(
     delete_emptydir_data: DeleteData = None,
     allow_downtime: AllowDowntime = None,
     ignore_do_not_disrupt: IgnoreDoNotDisrupt = None,
-    ignore_daemonsets: Annotated[
-        bool, typer.Option(help="Leave DaemonSets' pods; else refuse if there are any.")
-    ] = True,
-    grace_period: Annotated[int, typer.Option(help="Seconds for each pod to stop. Negative: the pod's own.")] = -1,
-    timeout: Annotated[str, typer.Option(help="How long it may take, as in 5m. 0: no limit.")] = "",
+    ignore_daemonsets: Annotated[bool, Option(help="Leave DaemonSets' pods; else refuse if there are any.")] = True,
+    grace_period: Annotated[int, Option(help="Seconds for each pod to stop. Negative: the pod's own.")] = -1,
+    timeout: Annotated[str, Option(help="How long it may take, as in 5m. 0: no limit.")] = "",
     on_timeout: Annotated[
         OnTimeout | None,
-        typer.Option(
-            case_sensitive=False,
+        Option(
             help="Then go on waiting, stop evicting, or delete pods past their budgets. With --timeout: Abort.",
-            show_default=False,
         ),
     ] = None,
     pod_selector: PodSelector = "",
     disable_eviction: DisableEviction = False,
     skip_wait_for_delete_timeout: Annotated[
-        int, typer.Option(help="Do not wait for pods that have been overdue to stop for this many seconds.")
+        int, Option(help="Do not wait for pods that have been overdue to stop for this many seconds.")
     ] = 0,
     surge: Surge = None,
-    max_parallel: Annotated[int, typer.Option(min=1, help="How many of the nodes to drain at once.")] = 1,
-    dry_run: Annotated[bool, typer.Option(help="Show the plan, and change nothing.")] = False,
+    max_parallel: Annotated[int, Option(min=1, help="How many of the nodes to drain at once.")] = 1,
+    dry_run: Annotated[bool, Option(help="Show the plan, and change nothing.")] = False,
     output: Output = Format.TABLE,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -137,7 +133,7 @@ def drain(
         except KeyboardInterrupt:
             cancel = shlex.join(["nodelife", "uncordon", *(node.name for node in found), "--holder", holder])
             say(f"Detached; the drain goes on. To cancel it: {cancel}", error=True)
-            raise typer.Exit(130) from None
+            raise SystemExit(130) from None
         if is_local:
             release = shlex.join(["nodelife", "uncordon", *(nodes or ["-l", selector]), "--holder", holder, "--local"])
             say(f"The request stands, and the next service to run will keep to it. To end it: {release}", error=True)
@@ -153,7 +149,7 @@ def drain(
     if output is Format.JSON:
         print_json(results)
     if not no_wait and any(result.state != DrainState.DRAINED for result in results):
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
 def _refuse_daemon_sets(api: Api, nodes: Sequence[Node]) -> None:

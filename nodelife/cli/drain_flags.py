@@ -2,26 +2,21 @@
 
 from typing import Annotated, Any
 
-import typer
-
 from lifecycle.model.holds import DrainOptions
+from nodelife.cli.parameters import Option
 from nodelife.cli.targets import read_selector
 
-Force = Annotated[bool | None, typer.Option(help="Also evict pods that have no controller.", show_default=False)]
+Force = Annotated[bool | None, Option(help="Also evict pods that have no controller.")]
 DeleteData = Annotated[
     bool | None,
-    typer.Option("--delete-emptydir-data/--no-delete-emptydir-data", help="Also evict pods that have emptyDir data."),
+    Option("--delete-emptydir-data/--no-delete-emptydir-data", help="Also evict pods that have emptyDir data."),
 ]
-AllowDowntime = Annotated[
-    bool | None, typer.Option(help="Let only disruption budgets limit evictions, as kubectl does.", show_default=False)
-]
-IgnoreDoNotDisrupt = Annotated[
-    bool | None, typer.Option(help="Also evict pods that ask autoscalers not to.", show_default=False)
-]
-PodSelector = Annotated[str, typer.Option(help="Evict only the pods with these labels.", show_default=False)]
-DisableEviction = Annotated[bool, typer.Option(help="Delete the pods, past their budgets and their workloads' limits.")]
+AllowDowntime = Annotated[bool | None, Option(help="Let only disruption budgets limit evictions, as kubectl does.")]
+IgnoreDoNotDisrupt = Annotated[bool | None, Option(help="Also evict pods that ask autoscalers not to.")]
+PodSelector = Annotated[str, Option(help="Evict only the pods with these labels.")]
+DisableEviction = Annotated[bool, Option(help="Delete the pods, past their budgets and their workloads' limits.")]
 Surge = Annotated[
-    bool | None, typer.Option(help="Start a pod's replacement first where it would have to wait. On by default.")
+    bool | None, Option(help="Start a pod's replacement first where it would have to wait. On by default.")
 ]
 
 

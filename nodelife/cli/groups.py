@@ -3,8 +3,6 @@
 from datetime import UTC, datetime
 from typing import Annotated
 
-import typer
-
 from lifecycle.kube import paths
 from lifecycle.kube.api import Api
 from lifecycle.kube.nodes import annotate, control_plane_nodes
@@ -17,12 +15,13 @@ from lifecycle.model.text import format_rfc3339
 from lifecycle.rules.node.control_plane import as_peers, peers_of
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
 from nodelife.cli.group_targets import find_fleet, find_group
+from nodelife.cli.parameters import Argument
 from nodelife.cli.stamping import annotate_group, stamped
 from nodelife.cli.targets import object_name
 
 _SPENT = {names.DECLINED_AT: "updated", names.REMEDIES: "repaired"}
 
-GroupName = Annotated[str | None, typer.Argument(metavar="[GROUP]", help="Without one, the whole fleet.")]
+GroupName = Annotated[str | None, Argument(metavar="[GROUP]", help="Without one, the whole fleet.")]
 
 
 def _annotate(api: Api, group: str | None, annotations: dict[str, str | None]) -> tuple[str, Resource]:
@@ -32,9 +31,7 @@ def _annotate(api: Api, group: str | None, annotations: dict[str, str | None]) -
     return f"Group {resource.name}", resource
 
 
-def approve(
-    group: Annotated[str, typer.Argument(show_default=False)], kubeconfig: Kubeconfig = None, context: Context = None
-) -> None:
+def approve(group: Annotated[str, Argument()], kubeconfig: Kubeconfig = None, context: Context = None) -> None:
     """Let a rollout go on after its canary."""
     api = cluster(kubeconfig, context)
     resource = find_group(api, group).resource
@@ -58,14 +55,14 @@ def resume(group: GroupName = None, kubeconfig: Kubeconfig = None, context: Cont
     subject, resource = _annotate(api, group, {names.PAUSED: None, names.ABORTED: None})
     if resource.spec.get("paused"):
         say(f"{subject} stays paused by its spec. Set spec.paused to false.", error=True)
-        raise typer.Exit(1)
+        raise SystemExit(1)
     say(f"{subject} is resumed.")
     if group is not None and fetch_fleet(api).is_paused:
         say("The fleet is still paused; `nodelife resume` ends that.")
 
 
 def abort(group: GroupName = None, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
-    """Pause, cancel the updates that have not reached their provider, and lift our cordons and taints."""
+    """Pause, cancel the updates that have not reached their provider, and undo their cordons and taints."""
     api = cluster(kubeconfig, context)
     subject, _ = _annotate(api, group, {names.ABORTED: format_rfc3339(datetime.now(UTC)), names.ROLL: None})
     for one in fetch_groups(api) if group is None else ():
@@ -84,7 +81,7 @@ def _forget_control_plane_node(api: Api, name: str) -> bool:
 
 
 def retry(
-    nodes: Annotated[list[str], typer.Argument(metavar="NODE...", show_default=False)],
+    nodes: Annotated[list[str], Argument(metavar="NODE...")],
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
@@ -105,4 +102,4 @@ def retry(
             say(f"{name}: nothing to retry. `nodelife status` lists the halts", error=True)
             is_complete = False
     if not is_complete:
-        raise typer.Exit(1)
+        raise SystemExit(1)

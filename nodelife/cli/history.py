@@ -7,12 +7,11 @@ from enum import StrEnum
 from typing import Annotated, Any
 from uuid import UUID
 
-import typer
-
 from lifecycle.model.text import format_rfc3339
 from lifecycle.store.database import Store
 from lifecycle.store.history import answers, reading
 from nodelife.cli import common
+from nodelife.cli.parameters import Option
 from nodelife.history import formats
 from nodelife.history.tables import Columns
 
@@ -25,10 +24,10 @@ class Listing(StrEnum):
 
 
 def text_option(name: str, metavar: str, about: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=about, show_default=False)
+    return Option(name, metavar=metavar, help=about)
 
 
-ListAs = Annotated[Listing, typer.Option("--output", "-o", case_sensitive=False, help="How to print.")]
+ListAs = Annotated[Listing, Option("--output", "-o", help="How to print.")]
 Since = Annotated[str | None, text_option("--since", "TIME", "From this time: 2h, 7d, a date or RFC 3339.")]
 Until = Annotated[str | None, text_option("--until", "TIME", "Up to this time. A date includes its whole day.")]
 Cluster = Annotated[str | None, text_option("--cluster", "ID", "Only this cluster: its server URL or its UID.")]

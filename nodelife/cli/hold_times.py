@@ -3,16 +3,13 @@
 from datetime import UTC, datetime
 from typing import Annotated
 
-import typer
-
 from lifecycle.kube.api import Api
 from lifecycle.model.errors import UsageError
 from lifecycle.model.text import format_rfc3339
+from nodelife.cli.parameters import Option
 
-At = Annotated[
-    str | None, typer.Option(help="Begin then, as in 2h, '22:00 CET' or 'sat 02:00 UTC'.", show_default=False)
-]
-For = Annotated[str | None, typer.Option("--for", help="Let go after this long, as in 30m.", show_default=False)]
+At = Annotated[str | None, Option(help="Begin then, as in 2h, '22:00 CET' or 'sat 02:00 UTC'.")]
+For = Annotated[str | None, Option("--for", help="Let go after this long, as in 30m.")]
 
 
 def time_fields(api: Api, at: str | None, length: str | None) -> dict[str, str]:

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any
 
-import typer
-
 from lifecycle.kube import paths
 from lifecycle.kube.api import Api
 from lifecycle.kube.node_workloads import in_parallel
@@ -23,6 +21,7 @@ from lifecycle.rules.node.ownership import has_foreign_cordon
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
 from nodelife.cli.following import Failures, Feed, NoServiceError, Patience
 from nodelife.cli.hold_times import At, For, time_fields
+from nodelife.cli.parameters import Option
 from nodelife.cli.serving import Local, refuse_later, require_service, served
 from nodelife.cli.shields import warn_if_unshielded, warn_of_neighbours
 from nodelife.cli.stamping import stamped
@@ -76,7 +75,7 @@ def standing(
         in_parallel(lambda one: annotate(api, paths.NODES, one[1], {key: one[0].annotations.get(key)}), unserved)
         if not isinstance(error, NodelifeError):
             say("The request is withdrawn, as no service would go on with it.", error=True)
-            raise typer.Exit(130) if isinstance(error, KeyboardInterrupt) else error from None
+            raise SystemExit(130) if isinstance(error, KeyboardInterrupt) else error from None
         which = "" if unserved == placed else f" for {join_truncated(now.name for _, now in unserved)}"
         said = f"{str(error).removesuffix(f'. {REQUEST_STANDS}')}, so it is withdrawn{which}"
         raise (
@@ -165,13 +164,13 @@ def uncordon(
     nodes: NodeNames = None,
     selector: NodeSelector = "",
     holder: Holder = "",
-    all_holders: Annotated[bool, typer.Option("--all-holders", help="Let go of everyone's holds.")] = False,
+    all_holders: Annotated[bool, Option("--all-holders", help="Let go of everyone's holds.")] = False,
     no_wait: NoWait = False,
     local: Local = False,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Let go of your hold. The node is uncordoned once nobody holds it, if the cordon is ours."""
+    """Remove your drain or cordon request. The node is uncordoned once nobody holds it, if nodelife cordoned it."""
     if holder and all_holders:
         raise UsageError("--holder and --all-holders cannot be used together")
     refuse_later(local, no_wait=no_wait)
@@ -204,7 +203,7 @@ def uncordon(
 
     served(request, api, found, kubeconfig, local=local)
     if any(node.spec.unschedulable for node in untouched):
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
 def _awaits_release(node: Node) -> bool:

@@ -2,18 +2,18 @@
 
 from typing import Annotated
 
-import typer
 import yaml
 
 from lifecycle.kube.api import Json
 from nodelife import manifests
 from nodelife.admission import NO_POLICIES
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
+from nodelife.cli.parameters import Option
 from nodelife.roles import NAMESPACE
 from nodelife.upgrade import upgrade_groups
 
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the YAML, and change nothing.")]
-Force = Annotated[bool, typer.Option("--force", help="Go on although there are holds or operations, and end them.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Print the YAML, and change nothing.")]
+Force = Annotated[bool, Option("--force", help="Go on although there are holds or operations, and end them.")]
 
 
 def _print_yaml(objects: list[Json]) -> None:
@@ -37,7 +37,7 @@ def install(dry_run: DryRun = False, kubeconfig: Kubeconfig = None, context: Con
 def uninstall(
     dry_run: DryRun = False, force: Force = False, kubeconfig: Kubeconfig = None, context: Context = None
 ) -> None:
-    """Remove the groups, the CRDs, the roles and all our marks on nodes. The history stays."""
+    """Remove the groups, the CRDs, the roles and nodelife's annotations on nodes. The history stays."""
     from nodelife import removal
 
     if dry_run:

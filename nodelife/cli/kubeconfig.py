@@ -4,16 +4,14 @@ import re
 from typing import Annotated
 from urllib.parse import urlsplit
 
-import typer
 import yaml
 
 from lifecycle.model.errors import UsageError
 from nodelife import service_account
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
+from nodelife.cli.parameters import Option
 
-Server = Annotated[
-    str | None, typer.Option(help="The API server's address as containers see it, if it differs.", show_default=False)
-]
+Server = Annotated[str | None, Option(help="The API server's address as containers see it, if it differs.")]
 
 _HTTPS_URL = re.compile(r"https://([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?(/\S*)?")
 _LOOPBACK = re.compile(r"localhost|127\.[\d.]+|::1|0\.0\.0\.0")

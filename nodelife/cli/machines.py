@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from typing import Annotated
 
-import typer
+import click
 
 from lifecycle.kube import paths
 from lifecycle.kube.api import Api
@@ -24,6 +24,7 @@ from lifecycle.rules.health.preservation import Preserve
 from lifecycle.rules.neighbours.table import activity_on
 from lifecycle.rules.operation.local_volumes import are_at_stake, loss_of
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
+from nodelife.cli.parameters import Option
 from nodelife.cli.shields import warn_if_unshielded, warn_of_neighbours
 from nodelife.cli.stamping import check_length, stamped
 from nodelife.cli.targets import NodeNames, NodeSelector, Reason, find_nodes, read_duration
@@ -32,14 +33,12 @@ from nodelife.cli.targets import NodeNames, NodeSelector, Reason, find_nodes, re
 def terminate(
     nodes: NodeNames = None,
     selector: NodeSelector = "",
-    reason: Annotated[
-        str, typer.Option(help="ScaleDown removes the node; Unhealthy also replaces it.")
-    ] = names.SCALE_DOWN,
-    note: Annotated[str, typer.Option(help="Why, for the audit trail.", show_default=False)] = "",
+    reason: Annotated[str, Option(help="ScaleDown removes the node; Unhealthy also replaces it.")] = names.SCALE_DOWN,
+    note: Annotated[str, Option(help="Why, for the audit trail.")] = "",
     delete_local_volumes: Annotated[
-        bool, typer.Option("--delete-local-volumes", help="Also if bound volumes would go with the machine.")
+        bool, Option("--delete-local-volumes", help="Also if bound volumes would go with the machine.")
     ] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask first.")] = False,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
@@ -55,7 +54,7 @@ def terminate(
         if not sys.stdin.isatty():
             raise UsageError("there is no terminal to ask on; pass --yes to terminate")
         listed = join_truncated((node.name for node in found), 20)
-        typer.confirm(f"Terminate {count(len(found), 'node')} of {api.host} for good ({listed})?", abort=True)
+        click.confirm(f"Terminate {count(len(found), 'node')} of {api.host} for good ({listed})?", abort=True)
     request = Termination(value, delete_local_volumes, note.strip()).as_value(user_name(api))
     for node in found:
         annotate(api, paths.NODES, node, {names.TERMINATE: request})
@@ -77,14 +76,14 @@ def _refuse_to_lose_volumes(api: Api, nodes: Sequence[Node]) -> None:
 def preserve(
     nodes: NodeNames = None,
     selector: NodeSelector = "",
-    length: Annotated[str, typer.Option("--for", help="For this long from now, as in 48h. It also extends.")] = "",
-    when_failed: Annotated[bool, typer.Option("--when-failed", help="Only once the node has Failed.")] = False,
-    stop: Annotated[bool, typer.Option("--stop", help="End the preservation, and allow no automatic one.")] = False,
+    length: Annotated[str, Option("--for", help="For this long from now, as in 48h. It also extends.")] = "",
+    when_failed: Annotated[bool, Option("--when-failed", help="Only once the node has Failed.")] = False,
+    stop: Annotated[bool, Option("--stop", help="End the preservation, and allow no automatic one.")] = False,
     reason: Reason = "",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Shield nodes from repair, rolling updates and other controllers, until an expiry."""
+    """Protect nodes from repair, rolling updates and other controllers, until an expiry."""
     if bool(length) + when_failed + stop > 1:
         raise UsageError("pass only one of --for, --when-failed and --stop")
     check_length(reason, "--reason")

@@ -5,52 +5,55 @@ import importlib
 import os
 import re
 import sys
-from typing import Annotated
 
-import typer
+import click
 
 from lifecycle.model.errors import NodelifeError, UsageError
 from lifecycle.model.text import printable
 from nodelife.cli.commands import COMMANDS
+from nodelife.cli.parameters import command_of
 
 _CLUSTER_OPTIONS = ("--context", "--kubeconfig")
 _KUBECTL_SWITCHES = "force|ignore-daemonsets|delete-emptydir-data|disable-eviction|dry-run"
 
 
-def _print_version(is_wanted: bool) -> None:
-    if is_wanted:
-        from importlib.metadata import version
+class Commands(click.Group):
+    """Loads only the command that was asked for: start-up counts toward every drain."""
 
-        print(f"nodelife {version('nodelife')}")
-        raise typer.Exit
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # click would exit with 1
+            sys.exit(130)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        for module, example in (section[cmd_name] for section in COMMANDS.values() if cmd_name in section):
+            gc.disable()  # imports leave little garbage, and looking for it slows both the start and the exit
+            function = getattr(importlib.import_module(f"nodelife.cli.{module}"), cmd_name.replace("-", "_"))
+            gc.freeze()
+            gc.enable()
+            return command_of(function, cmd_name, f"Example: nodelife {cmd_name} {example}")
+        return None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in COMMANDS.items():
+            commands = filter(None, (self.get_command(ctx, name) for name in section))
+            with formatter.section(title):
+                formatter.write_dl([(str(one.name), one.get_short_help_str(200)) for one in commands])
 
 
-def _about(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
-) -> None:
+@click.group(
+    cls=Commands,
+    commands={name: click.Command(name) for section in COMMANDS.values() for name in section},  # for "Did you mean"
+    epilog="Example: nodelife drain n1 --local",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+@click.version_option(package_name="nodelife", message="%(prog)s %(version)s")
+def nodelife() -> None:
     """Take Kubernetes nodes out of service and back, and remember what happened to them.
 
     --context and --kubeconfig may come before or after the command.
     """
-
-
-def build(wanted: str | None) -> typer.Typer:
-    """Load only the command that was asked for: start-up counts toward every drain."""
-    app = typer.Typer(
-        callback=_about,
-        add_completion=False,
-        no_args_is_help=True,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
-        epilog="Example: nodelife drain n1 --local",
-    )
-    is_known = any(wanted in commands for commands in COMMANDS.values())
-    for section, commands in COMMANDS.items():
-        for name, (module, example) in commands.items():
-            if name == wanted or not is_known:
-                function = getattr(importlib.import_module(f"nodelife.cli.{module}"), name.replace("-", "_"))
-                app.command(name, rich_help_panel=section, epilog=f"Example: nodelife {name} {example}")(function)
-    return app
 
 
 def _with_command_first(arguments: list[str]) -> list[str]:
@@ -75,21 +78,10 @@ def _as_switch(argument: str) -> str:
 def run() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        arguments = _with_command_first([_as_switch(argument) for argument in sys.argv[1:]])
-        if "_NODELIFE_COMPLETE" in os.environ:
-            from typer.completion import completion_init  # type: ignore[attr-defined]
-
-            completion_init()
-        gc.disable()  # imports leave little garbage, and looking for it slows both the start and the exit
-        app = build(arguments[0] if arguments else None)
-        gc.freeze()
-        gc.enable()
-        app(arguments, prog_name="nodelife")
+        nodelife(_with_command_first([_as_switch(argument) for argument in sys.argv[1:]]), prog_name="nodelife")
     except NodelifeError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)
-    except KeyboardInterrupt:  # while the command was still being imported
-        sys.exit(130)
     except BrokenPipeError:  # as with `| head`; Python would report it again when it flushes at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 import msgspec
-import typer
 import yaml
 
 from lifecycle.kube.api import Api
@@ -26,6 +25,7 @@ from nodelife.cli.drain_flags import (
     policy_fields,
 )
 from nodelife.cli.group_targets import find_group
+from nodelife.cli.parameters import Option
 from nodelife.cli.targets import NodeNames, NodeSelector, find_nodes
 from nodelife.planning.drains import plan_drains
 from nodelife.planning.rollouts import RolloutPlan, plan_rollout
@@ -34,12 +34,10 @@ from nodelife.planning.rollouts import RolloutPlan, plan_rollout
 def plan(
     nodes: NodeNames = None,
     selector: NodeSelector = "",
-    group: Annotated[str, typer.Option(help="Plan this group's rollout.", show_default=False)] = "",
-    filename: Annotated[
-        str, typer.Option("--filename", "-f", help="Plan the groups in this YAML file; - is stdin.")
-    ] = "",
-    everything: Annotated[bool, typer.Option("--all", help="For a group: as `roll --all` would.")] = False,
-    strict: Annotated[bool, typer.Option("--strict", help="Exit 1 on a warning too.")] = False,
+    group: Annotated[str, Option(help="Plan this group's rollout.")] = "",
+    filename: Annotated[str, Option("--filename", "-f", help="Plan the groups in this YAML file; - is stdin.")] = "",
+    everything: Annotated[bool, Option("--all", help="For a group: as `roll --all` would.")] = False,
+    strict: Annotated[bool, Option("--strict", help="Exit 1 on a warning too.")] = False,
     force: Force = None,
     delete_emptydir_data: DeleteData = None,
     allow_downtime: AllowDowntime = None,
@@ -51,7 +49,7 @@ def plan(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Show each pod's fate, or a rollout's order, with a remedy for whatever would block it."""
+    """Preview a drain or a rollout, with a fix for whatever would block it."""
     gc.disable()  # it ends soon, and a large cluster's pods make each search for garbage slow
     if bool(nodes or selector) + bool(group) + bool(filename) != 1:
         raise UsageError("name some nodes, or pass one of --group and -f")
@@ -95,7 +93,7 @@ def plan_nodes(
 
 def _exit(findings: list[Finding], strict: bool) -> None:
     if any(finding.blocks or strict for finding in findings):
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
 def _print_findings(findings: Sequence[Finding]) -> None:

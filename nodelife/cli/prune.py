@@ -11,14 +11,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from lifecycle.model.errors import NodelifeError, UsageError
 from lifecycle.model.text import count, format_rfc3339, printable
 from lifecycle.store.database import Store
 from lifecycle.store.history import pruning
 from nodelife.cli.common import recorded_history, say
 from nodelife.cli.history import text_option
+from nodelife.cli.parameters import Option
 from nodelife.history.formats import as_json_lines
 from nodelife.history.times import read_span
 
@@ -31,7 +30,7 @@ def prune(
         Path | None, text_option("--export", "FILE", "A new file for the rows, as JSON Lines. May end in .gz.")
     ] = None,
     reason: Annotated[str, text_option("--reason", "TEXT", "Why, for the history.")] = "",
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the rows, and change nothing.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Count the rows, and change nothing.")] = False,
 ) -> None:
     """Export the old rows of every cluster's history to a file, then remove them. For the database's owner."""
     now = datetime.now(UTC)

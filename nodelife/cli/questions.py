@@ -3,8 +3,6 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-import typer
-
 from lifecycle.model.text import count, format_rfc3339, printable
 from lifecycle.store.history import answers, known, operations, search
 from lifecycle.store.history.reading import NotRecordedError
@@ -20,6 +18,7 @@ from nodelife.cli.history import (
     warn_if_pruned,
     with_cluster,
 )
+from nodelife.cli.parameters import Argument, Option
 from nodelife.history import wording
 from nodelife.history.filters import node_name, pod_key
 from nodelife.history.hints import nearest
@@ -49,7 +48,7 @@ NODE_COLUMNS: Columns = {
 
 
 def _argument(metavar: str, about: str) -> Any:
-    return typer.Argument(metavar=metavar, help=about, show_default=False)
+    return Argument(metavar=metavar, help=about)
 
 
 def _line(text: str) -> None:
@@ -107,7 +106,7 @@ def who_cordoned(
 
 def why_evicted(
     pod: Annotated[str, _argument("NS/NAME", "The pod, with its namespace.")],
-    limit: Annotated[int, typer.Option(min=1, max=10**6, metavar="N", help="Only the latest N evictions.")] = 10,
+    limit: Annotated[int, Option(min=1, max=10**6, metavar="N", help="Only the latest N evictions.")] = 10,
     output: Output = Format.TABLE,
     cluster: Cluster = None,
     kubeconfig: Kubeconfig = None,

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Annotated
 
-import typer
 from msgspec.structs import replace
 
 from lifecycle.kube import leftovers, paths
@@ -25,6 +24,7 @@ from lifecycle.rules.node import force_release as rules
 from lifecycle.rules.operation.providers import provider_named, target_of
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
 from nodelife.cli.maintenance import end_maintenance
+from nodelife.cli.parameters import Option
 from nodelife.cli.stamping import stamp
 from nodelife.cli.targets import NodeNames, NodeSelector, all_nodes, find_nodes
 
@@ -102,12 +102,12 @@ def release_node(
 def release(
     nodes: NodeNames = None,
     selector: NodeSelector = "",
-    everything: Annotated[bool, typer.Option("--all", help="Every node that carries a mark of ours.")] = False,
-    force: Annotated[bool, typer.Option(help="Also nodes that are terminating, or whose provider was called.")] = False,
+    everything: Annotated[bool, Option("--all", help="Every node that carries a mark of ours.")] = False,
+    force: Annotated[bool, Option(help="Also nodes that are terminating, or whose provider was called.")] = False,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Lift our cordons, taints and holds, and give back detached pods, without the service. What others set stays."""
+    """Undo nodelife's cordons, taints, holds and pod changes, without the service. What others set stays."""
     if everything and (nodes or selector):
         raise UsageError("name the nodes or pass --all, but not both")
     api = cluster(kubeconfig, context)
@@ -124,7 +124,7 @@ def release(
         return True
 
     if not all(in_parallel(release_one, all_nodes(api) if everything else find_nodes(api, nodes, selector))):
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
 def _lift_machine_shield(api: Api, node: Node) -> list[str]:

@@ -3,8 +3,6 @@
 from datetime import UTC, datetime
 from typing import Annotated
 
-import typer
-
 from lifecycle.model.errors import UsageError
 from lifecycle.model.text import format_rfc3339
 from lifecycle.store.history import reports
@@ -21,6 +19,7 @@ from nodelife.cli.history import (
     warn_if_pruned,
     with_cluster,
 )
+from nodelife.cli.parameters import Argument, Option
 from nodelife.history.tables import REPORTS
 from nodelife.history.times import read_month
 
@@ -28,11 +27,11 @@ TABLE_ROWS = 20
 
 
 def report(
-    topic: Annotated[Topic | None, typer.Argument(case_sensitive=False, help="One report. By default, all.")] = None,
+    topic: Annotated[Topic | None, Argument(help="One report. By default, all.")] = None,
     since: Since = None,
     until: Until = None,
     limit: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help=f"Only the worst N; 0 for all. A table has {TABLE_ROWS}.")
+        int | None, Option(min=0, metavar="N", help=f"Only the worst N; 0 for all. A table has {TABLE_ROWS}.")
     ] = None,
     output: ListAs = Listing.TABLE,
     cluster: Cluster = None,

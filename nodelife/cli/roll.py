@@ -4,7 +4,6 @@ import time
 from datetime import timedelta
 from typing import Annotated
 
-import typer
 from msgspec.structs import replace
 
 from lifecycle.kube import paths
@@ -25,6 +24,7 @@ from nodelife.cli.common import Context, Kubeconfig, cluster, say
 from nodelife.cli.display import Lines, display
 from nodelife.cli.following import NO_SERVICE, Feed, Patience
 from nodelife.cli.group_targets import find_group
+from nodelife.cli.parameters import Argument, Option
 from nodelife.cli.stamping import stamped
 from nodelife.cli.targets import Holder, NoWait, all_nodes, holder_name
 
@@ -43,14 +43,14 @@ _DEAD_ENDS = {
 
 
 def roll(
-    group: Annotated[str, typer.Argument(show_default=False)],
-    everything: Annotated[bool, typer.Option("--all", help="Update every member, out of date or not.")] = False,
+    group: Annotated[str, Argument()],
+    everything: Annotated[bool, Option("--all", help="Update every member, out of date or not.")] = False,
     holder: Holder = "",
     no_wait: NoWait = False,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Update the members of a group that are out of date."""
+    """Update the nodes of a group that are out of date."""
     api = cluster(kubeconfig, context)
     found = find_group(api, group)
     _refuse_if_futile(api, found)
@@ -74,9 +74,9 @@ def roll(
             has_succeeded = _follow(api, read_group(resource), screen)
     except KeyboardInterrupt:
         say(f"Detached; the roll goes on. To stop it: nodelife abort {found.name}", error=True)
-        raise typer.Exit(130) from None
+        raise SystemExit(130) from None
     if not has_succeeded:
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
 def _refuse_if_futile(api: Api, group: Group) -> None:

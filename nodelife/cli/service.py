@@ -3,18 +3,17 @@
 import os
 from typing import Annotated
 
-import typer
-
 from nodelife.cli.common import Context, Kubeconfig, cluster, database, say, settings
+from nodelife.cli.parameters import Option
 
 
 def migrate(
     service_role: Annotated[
         str | None,
-        typer.Option(help="Set up a role that cannot alter history, with the password in NODELIFE_SERVICE_PASSWORD."),
+        Option(help="Set up a role that cannot alter history, with the password in NODELIFE_SERVICE_PASSWORD."),
     ] = None,
     reader_role: Annotated[
-        str | None, typer.Option(help="Set up a read-only role, with the password in NODELIFE_READER_PASSWORD.")
+        str | None, Option(help="Set up a read-only role, with the password in NODELIFE_READER_PASSWORD.")
     ] = None,
 ) -> None:
     """Bring the database to the current schema."""

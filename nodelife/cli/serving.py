@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Annotated
 
-import typer
+import click
 
 from lifecycle.kube import lease
 from lifecycle.kube.api import Api
@@ -13,8 +13,9 @@ from lifecycle.model.errors import NodelifeError, UsageError
 from lifecycle.model.objects import Node
 from nodelife.cli.common import say
 from nodelife.cli.following import NoServiceError
+from nodelife.cli.parameters import Option
 
-Local = Annotated[bool, typer.Option("--local", help="Run a private service for as long as this command lasts.")]
+Local = Annotated[bool, Option("--local", help="Run a private service for as long as this command lasts.")]
 
 _DEPLOYED = (
     "A service has claimed this cluster, so `nodelife doctor` tells what is wrong with it. If it was `nodelife up` "
@@ -70,7 +71,7 @@ def served[T](
                 advice = _DEPLOYED if is_claimed else "Start one with `nodelife up`" if lasts else _NONE
                 raise NodelifeError(f"{error}. {advice}") from None
             say(f"{str(error)[0].upper()}{str(error)[1:]}.", error=True)
-            typer.confirm("Run one here for as long as this command lasts (--local)?", abort=True, err=True)
+            click.confirm("Run one here for as long as this command lasts (--local)?", abort=True, err=True)
     return _locally(request, api, nodes, kubeconfig)
 
 

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-import typer
-
 from lifecycle.kube.api import Api
 from lifecycle.kube.node_workloads import in_parallel
 from lifecycle.kube.policies import fetch_fleet, fetch_groups
@@ -29,6 +27,7 @@ from lifecycle.rules.node.ownership import has_foreign_cordon
 from lifecycle.rules.operation.hooks import REASONS
 from lifecycle.rules.operation.providers import provider_named
 from nodelife.cli.common import Context, Format, Kubeconfig, Output, cluster, print_json, print_table, say
+from nodelife.cli.parameters import Argument
 from nodelife.cli.targets import all_nodes, find_nodes
 
 MOST_CAUSES = 50  # each takes a few requests
@@ -109,7 +108,7 @@ def _is_notable(node: Node) -> bool:
 
 
 def status(
-    node: Annotated[str | None, typer.Argument(metavar="[NODE]", show_default=False)] = None,
+    node: Annotated[str | None, Argument(metavar="[NODE]")] = None,
     output: Output = Format.TABLE,
     kubeconfig: Kubeconfig = None,
     context: Context = None,

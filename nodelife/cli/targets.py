@@ -4,8 +4,6 @@ import os
 from datetime import timedelta
 from typing import Annotated
 
-import typer
-
 from lifecycle.kube import paths
 from lifecycle.kube.api import Api
 from lifecycle.kube.node_workloads import in_parallel
@@ -16,16 +14,13 @@ from lifecycle.model.objects import Node
 from lifecycle.model.selector import Selector, parse_selector
 from lifecycle.model.settings import read_settings
 from nodelife.cli.completion import node_names
+from nodelife.cli.parameters import Argument, Option
 
-NodeNames = Annotated[
-    list[str] | None, typer.Argument(metavar="NODE...", show_default=False, autocompletion=node_names)
-]
-NodeSelector = Annotated[str, typer.Option("--selector", "-l", help="Choose the nodes by label.", show_default=False)]
-Holder = Annotated[
-    str, typer.Option(help="Who asks. By default NODELIFE_HOLDER, else your Kubernetes user name.", show_default=False)
-]
-Reason = Annotated[str, typer.Option(help="Why, for the status and the audit trail.", show_default=False)]
-NoWait = Annotated[bool, typer.Option("--no-wait", help="Leave the request, and do not follow it.")]
+NodeNames = Annotated[list[str] | None, Argument(metavar="NODE...", shell_complete=node_names)]
+NodeSelector = Annotated[str, Option("--selector", "-l", help="Choose the nodes by label.")]
+Holder = Annotated[str, Option(help="Who asks. By default NODELIFE_HOLDER, else your Kubernetes user name.")]
+Reason = Annotated[str, Option(help="Why, for the status and the audit trail.")]
+NoWait = Annotated[bool, Option("--no-wait", help="Leave the request, and do not follow it.")]
 
 
 def object_name(given: str) -> str:

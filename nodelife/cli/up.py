@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from lifecycle.model.errors import NodelifeError, UsageError
 from lifecycle.model.settings import read_settings
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
+from nodelife.cli.parameters import Option
 
 if TYPE_CHECKING:
     from nodelife.local.service import LocalService
@@ -47,12 +46,10 @@ def supervise(service: LocalService) -> None:
 
 
 def up(
-    observe_only: Annotated[
-        bool, typer.Option("--observe-only", help="Record, and write nothing to the cluster.")
-    ] = False,
-    take_over: Annotated[bool, typer.Option("--take-over", help="Act, although another database does so far.")] = False,
-    workers: Annotated[int, typer.Option(min=1, max=64, help="How many worker processes to run.")] = 2,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="The web page's loopback port; 0 picks a free one.")] = 0,
+    observe_only: Annotated[bool, Option("--observe-only", help="Record, and write nothing to the cluster.")] = False,
+    take_over: Annotated[bool, Option("--take-over", help="Act, although another database does so far.")] = False,
+    workers: Annotated[int, Option(min=1, max=64, help="How many worker processes to run.")] = 2,
+    port: Annotated[int, Option(min=0, max=65535, help="The web page's loopback port; 0 picks a free one.")] = 0,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:

@@ -6,15 +6,14 @@ import socket
 import sys
 from typing import Annotated
 
-import typer
-
 from lifecycle.model.errors import NodelifeError
 from nodelife.cli.common import Context, Kubeconfig, database, say, settings
+from nodelife.cli.parameters import Option
 
 
 def web(
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 picks a free one.")] = 8080,
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="The port to listen on; 0 picks a free one.")] = 8080,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:

@@ -7,10 +7,9 @@ import tomllib
 from pathlib import Path
 
 import pytest
-import typer
 
 from nodelife.cli.commands import COMMANDS
-from nodelife.cli.main import build
+from nodelife.cli.main import nodelife
 
 EXAMPLES = {name: example for section in COMMANDS.values() for name, (_, example) in section.items()}
 
@@ -28,7 +27,7 @@ def test_short_help_has_an_example(stage, arguments):
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_each_example_is_valid_usage(name):
-    command = typer.main.get_command(build(name)).commands[name]
+    command = nodelife.get_command(None, name)
     assert command.make_context(name, shlex.split(EXAMPLES[name])).args == []
 
 

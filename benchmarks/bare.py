@@ -46,7 +46,7 @@ class _App:
     def act(self) -> None:
         with self._lock:
             budget = self.budget
-            room = budget.room if budget else len(self._waiting)
+            room = budget.disruptions_allowed if budget else len(self._waiting)
             if not budget and not self._allow_downtime:
                 room = len(self.serving - self._asked) - math.ceil(self._replicas / 2)
             self._waiting.sort(key=lambda pod: pod.uid in self._detached)
@@ -77,20 +77,21 @@ def _empty(api: Api, node: str, allow_downtime: bool) -> None:
         apps = {name: _App(api, callers, own, node, allow_downtime) for name, own in by_app.items()}
         for budget in (budget for budget in budgets if _app_of(budget) in apps):
             apps[_app_of(budget)].budget = budget
-        for app in apps.values():
-            actors.submit(app.act)
+        first_rounds = [actors.submit(app.act) for app in apps.values()]
         newest = max(pods, key=lambda pod: pod.version)
         feed.add(paths.PODS, [newest], {"fieldSelector": f"spec.nodeName={node}"} if allow_downtime else {})
         if budgets:
             feed.add(paths.BUDGETS, [max(budgets, key=lambda budget: budget.version)], {})
         for one, is_gone in filter(None, feed):
+            for done in (act for act in first_rounds if act.done()):
+                done.result()  # or a mistake here would hang the run
             if is_gone and one.uid in left and len(left := left - {one.uid}) == 0:
                 return
             if (app := apps.get(_app_of(one))) is None:
                 continue
             if isinstance(one, PodDisruptionBudget) and app.budget and one.version > app.budget.version:
                 app.budget = one
-                if one.room:
+                if one.disruptions_allowed:
                     actors.submit(app.act)
             elif isinstance(one, Pod) and one.is_serving and one.uid not in app.serving and not app.budget:
                 app.serving = app.serving | {one.uid}

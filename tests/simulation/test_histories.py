@@ -13,7 +13,7 @@ SEEDS = range(1000)
 # Each of these once found a defect. They need finding anew when what a seed stands for changes.
 ONCE_BROKEN = [1874, 2841, 3475, 7179, 9750, 10652, 10769, 13385, 16166, 29378, 55701, 62371, 81046]
 ONCE_BROKEN += [83, 2763, 4131, 4657, 6333, 7663, 11417, 12703, 14043, 15737, 16217, 18489]
-RARE = [1749, 3736]  # they reach a check and a step that the others do not put to the test
+RARE = [1342, 1749, 3736]  # they reach checks and a step that the others do not put to the test
 
 
 @pytest.fixture(scope="module")

@@ -55,10 +55,6 @@ def _has_provider(is_able: IsAble) -> str:
     return f"has(self.provider) && ({' || '.join(able)})"
 
 
-def _instant(field: str) -> str:
-    return f"timestamp(size({field}) == {DATE_LENGTH} ? {field} + 'T00:00:00Z' : {field})"
-
-
 _KNOWN_ZONE = _rule(
     # Evaluation fails for a zone that the server does not know. It also knows offsets and Local; we do not.
     "self.timeZone.matches('^[A-Za-z]') && self.timeZone != 'Local'"
@@ -112,7 +108,8 @@ _RULES: Mapping[type, list[Schema]] = {
         _rule(
             # A date beside a time depends on the zone, so only the service compares those.
             f"size(self.from) == {DATE_LENGTH} ? size(self.until) != {DATE_LENGTH} || self.until >= self.from"
-            f" : size(self.until) == {DATE_LENGTH} || timestamp(self.until) > timestamp(self.from)",
+            f" : size(self.until) == {DATE_LENGTH} || timestamp(self.until) > timestamp(self.from)"
+            " || int(self.until.substring(0, 4)) > int(self.from.substring(0, 4)) + 1",  # also if a timestamp overflows
             "a freeze must end after it begins",
         ),
     ],
@@ -199,7 +196,7 @@ def _form(pattern: str | None) -> Schema:
         return {}
     rule = f"self.matches(r'{pattern}')"
     if pattern == DATE_OR_TIME:  # evaluation fails for a day that does not exist
-        rule += f" && {_instant('self')}.getFullYear() >= 0"
+        rule += f" && timestamp(self.substring(0, {DATE_LENGTH}) + 'T00:00:00Z').getFullYear() >= 0"
     return {"x-kubernetes-validations": [_rule(rule, WORDING[pattern])]}
 
 

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from lifecycle.kube import paths
 from lifecycle.kube.api import Json
 from lifecycle.kube.errors import ApiError
+from lifecycle.kube.nodes import cluster_id
 from lifecycle.model import names, work
 from lifecycle.model.objects import Node, Object
 from nodelife.cli.following import Feed
@@ -290,8 +291,10 @@ class World:
         self.stage.wait_idle()
 
     def _await_streams(self, versions):
+        cluster = cluster_id(self.api)  # some tests record a second one in the same database
+
         def have_arrived():
-            positions = dict(self.stage.query("SELECT name, position FROM streams"))
+            positions = dict(self.stage.query("SELECT name, position FROM streams WHERE cluster = %s", cluster))
             return all(int(positions.get(stream) or 0) >= version for stream, version in versions.items())
 
         try:

@@ -15,7 +15,7 @@ DATE_LENGTH = len("2027-12-24")
 
 _DAY = "(mon|tues?|wed|wednes|thu|thurs?|fri|sat|satur|sun)(day)?"
 _DAYS = f"({_DAY}( *(-|\u2013|to) *{_DAY})?|week(day|end)s?)"
-_TIME = r"T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])"
+_TIME = r"T([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])"
 DATE_OR_TIME = rf"^[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}({_TIME})?$"
 
 Days = Annotated[str, text(f"(?i)^ *{_DAYS}( *, *{_DAYS})* *$", "days such as Sat, Saturday or Mon-Fri", 80)]

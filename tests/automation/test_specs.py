@@ -59,7 +59,7 @@ def applied(box, spec):
         ({"provider": {"job": {"template": {}, "updates": "Replace"}}}, "job.updates"),
         (
             {"provider": {"redfish": {"secretRef": {"name": "a"}, "systems": {"n": "http://b/redfish/v1/Systems/1"}}}},
-            "systems.n",
+            "must be a URL such as https://bmc1",
         ),
     ],
 )

@@ -11,9 +11,9 @@ def next_reason(process):
 
 def test_follow_prints_a_late_commit_and_outlasts_a_restart(spawn, history, record, own_servers):
     record.row("n1", "cordon", reason="before")
-    with history.transaction() as slow:
+    with history.engine.begin() as slow:
         late = record.values("n1", "cordon", reason="late", cluster=history.cluster)
-        slow.connection.execute(schema.transitions.insert().values(late))
+        slow.execute(schema.transitions.insert().values(late))
         process = spawn("audit", "--follow", "--node", "n1", "-o", "json")
         assert next_reason(process) == "before"
         record.row("n2", "cordon", reason="another node")

@@ -190,7 +190,8 @@ def test_the_slot_is_held_until_system_critical_pods_are_ready(world):
 
 def test_a_group_that_is_not_applied_can_be_planned(world, tmp_path):
     node = world.node(os_image="Old")
-    text = f"""kind: NodeGroup
+    text = f"""apiVersion: nodelife.dev/v1alpha1
+kind: NodeGroup
 metadata: {{name: {world.name}}}
 spec:
   selector: {{matchLabels: {{pool: {world.name}}}}}

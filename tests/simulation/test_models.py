@@ -107,7 +107,7 @@ class Twin(Database):
         try:
             expected = model(self, *arguments, **options)
         except OutdatedError:
-            with pytest.raises(OutdatedError), self.sql.connection.begin_nested():
+            with pytest.raises(OutdatedError), self.sql.savepoint():
                 getattr(self.sql, name)(*arguments, **options)
             raise
         finally:

@@ -183,6 +183,7 @@ def test_marks_with_an_unknown_value_leave_that_node_alone_and_say_so(world, cha
 def test_a_node_that_goes_before_its_provider_accepts_anything_is_not_awaited_for_ever(world):
     world.node("n1", annotations=STALE)
     world.machines.answers += [503] * 3
+    world.run(1)  # until the watcher's view counts as fresh
     world.group(rollout=AUTOMATIC)
     world.run(1)
     world.pause()
@@ -253,6 +254,7 @@ def test_a_termination_whose_node_is_deleted_succeeds_only_if_no_provider_was_to
 def test_a_committed_node_whose_surge_node_has_gone_names_the_way_out(world):
     world.node("n1", annotations=STALE)
     world.machines.answers = [200, 503, 503, 503]
+    world.run(1)  # until the watcher's view counts as fresh
     world.group(rollout=AUTOMATIC | {"maxUnavailable": 0, "maxSurge": 1})
     world.run(13)
     world.cluster.delete_node("new1")

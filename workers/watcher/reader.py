@@ -220,7 +220,7 @@ class Reader:
                     is_caught_up = True
                     with self._service.store.statements() as tx:  # a crash may have cost them a wake-up
                         self._service.publish(wake_all_listeners(tx))
-                if time.monotonic() - renewed_at >= RENEW_SECONDS:
+                if self.stream.checks_each_batch or time.monotonic() - renewed_at >= RENEW_SECONDS:
                     renewed_at = time.monotonic()
                     self.stream.on_current()
 

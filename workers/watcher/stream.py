@@ -53,6 +53,7 @@ class Stream:
     query: Mapping[str, str] = {}
     keeps_copies = True  # if not, it is never listed, and only followed
     records = True  # whether a gap in it is a gap in the audit trail
+    checks_each_batch = False  # whether `on_current` must follow a change at once
     is_optional = False  # if the watcher may not read it, there are none
 
     def apply(self, batch: Batch, changes: Sequence[Change]) -> int:

@@ -72,7 +72,8 @@ def test_a_drain_outlasts_scaling_a_crash_and_a_restart_with_its_history_whole(o
     assert [row["action"] for row in rows if row["action"].endswith("cordon")] == ["cordon", "uncordon"]
     requests = own_box.requests()
     assert {request.user for request in requests if request.subresource == "eviction"} == {SERVICE_ACCOUNT}
-    assert [request.uri for request in requests if request.user == SERVICE_ACCOUNT and request.code == 403] == []
+    refused = {request.uri for request in requests if request.user == SERVICE_ACCOUNT and request.code == 403}
+    assert refused <= {"/apis/nodelife.dev/v1alpha1/fleets/cluster?dryRun=All"}  # the forgery that `doctor` tries
 
 
 def test_the_processes_ride_out_a_restart_of_both_servers(stack, busy_node):

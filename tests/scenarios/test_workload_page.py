@@ -58,6 +58,7 @@ def stored(world, table):
 def scale(world, replicas):
     world.api.patch(paths.of(paths.DEPLOYMENTS, "web", world.name), {"spec": {"replicas": replicas}}, Json)
     world.ready()
+    until(lambda: len(world.pods()) == replicas, what="the surplus pods to go")
 
 
 def paused_rollout(world):

@@ -13,13 +13,13 @@ from statistics import median
 
 from benchmarks.figures import Goals, print_table, progress
 from lifecycle.kube import paths
-from lifecycle.kube.api import APPLY, Json
+from lifecycle.kube.api import Json
 from lifecycle.model.workloads import Pod
 from nodelife.cli.following import Feed
 from nodelife.local.binaries import programs as binaries
 from nodelife.sandbox.stage import Stage, staged
 from tests.neighbours import programs
-from tests.neighbours.node_pool import NODE_CLASS, RealNodePool
+from tests.neighbours.node_pool import RealNodePool, add_node_class
 from tests.nodes import namespaces
 from tests.world import World
 
@@ -61,9 +61,7 @@ def seconds_until_empty(stage: Stage, contender: str, apps: int, replicas: int) 
 def measure(contender: str) -> list[float]:
     """Karpenter runs throughout, as it has made the node."""
     with staged(durable=True) as stage, programs.karpenter(stage.box), ExitStack() as stack:
-        version = f"{NODE_CLASS['group']}/v1alpha1"
-        body = {"apiVersion": version, "kind": NODE_CLASS["kind"], "metadata": {"name": "default"}, "spec": {}}
-        stage.box.api.patch(f"/apis/{version}/kwoknodeclasses/default", body, Json, content_type=APPLY)
+        add_node_class(stage.box.api)
         if contender == "nodelife":
             stack.enter_context(stage.service())
         return [median(seconds_until_empty(stage, contender, *shape) for _ in range(RUNS)) for shape in SHAPES.values()]

@@ -1,4 +1,4 @@
-"""Finding the cluster and the user, as kubectl does. The official client takes longer to import than many drains."""
+"""Finding the cluster and the user, as kubectl does. The official client is too slow to import for every command."""
 
 import os
 from base64 import b64decode

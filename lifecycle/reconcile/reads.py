@@ -86,9 +86,8 @@ def with_workloads(ctx: ReconcileContext, snapshot: NodeSnapshot, wanted: frozen
     if short := {name: one for name, one in found.items() if one and one.is_short}:
         with ctx.state.statements() as tx:
             others = tx.disruptors(short, snapshot.uid, ctx.stored.now)
-        others = [
-            one for one in others if ctx.only_nodes is None or one[1].node in ctx.only_nodes
-        ]  # the rest stand still
+        if ctx.only_nodes is not None:  # operations on other nodes stand still, so they are not waited for
+            others = [(name, other) for name, other in others if other.node in ctx.only_nodes]
         pending = {pod.metadata.namespace for one in short.values() for pod in one.unready if pod.is_unschedulable}
         awaited = frozenset().union(*(ctx.cluster.awaited_by_autoscaler(namespace) for namespace in pending))
         for name, one in short.items():

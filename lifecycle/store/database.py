@@ -51,7 +51,7 @@ class Rows(list[tuple[Any, ...]]):
 class Tx:
     """One transaction. Every statement may use `:cluster`.
 
-    SQLAlchemy only pools the connection. Statements go straight to psycopg, which takes half the CPU.
+    SQLAlchemy only pools the connection. Statements go straight to psycopg, which takes less CPU.
     """
 
     def __init__(self, connection: PoolProxiedConnection, cluster: str) -> None:

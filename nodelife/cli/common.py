@@ -59,9 +59,9 @@ def database(*, check: bool = True) -> Engine:
 
 def recorded_history() -> Engine:
     """The database, or else what `nodelife up` and --local have kept here. That server runs until we exit."""
-    from nodelife.local.discovery import data_dir
+    from nodelife.local.discovery import data_dir, has_history
 
-    if settings().database_url or not (data_dir() / "postgres").exists():
+    if settings().database_url or not has_history():
         return database()
     import atexit
     from contextlib import ExitStack

@@ -13,7 +13,7 @@ from lifecycle.kube.api import Api
 from lifecycle.model import names
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.holds import Batch, read_hold
-from lifecycle.model.marks import DrainState, Progress, marks_to_show, read_progress
+from lifecycle.model.marks import DrainState, Progress, read_progress
 from lifecycle.model.objects import Node
 from lifecycle.model.policy import OnTimeout
 from lifecycle.model.text import digest, join_truncated, slug
@@ -32,7 +32,7 @@ from nodelife.cli.drain_flags import (
 )
 from nodelife.cli.following import GIVE_UP_SECONDS, NO_SERVICE, Failures, Feed, Patience
 from nodelife.cli.hold_times import At, For, time_fields
-from nodelife.cli.holds import REQUEST_STANDS, place, request_value, standing
+from nodelife.cli.holds import REQUEST_STANDS, is_picked_up, place, request_value, standing
 from nodelife.cli.parameters import Option
 from nodelife.cli.serving import Local, refuse_later, served
 from nodelife.cli.shields import warn_if_unshielded
@@ -141,8 +141,8 @@ def drain(
 
     if no_wait:
         results = [Result(node.name, "Requested") for node in place(api, found, key, values)]
+        period = read_hold(key, values[0]).period
         for node in found:
-            period = read_hold(key, values[0]).period
             say(f"{node.name}: drain requested by {holder} {period}".rstrip(), error=output is Format.JSON)
     else:
         results = served(request, api, found, kubeconfig, local=local, lasts="until" in times)
@@ -171,7 +171,7 @@ def _follow(api: Api, asked: Sequence[Node], key: str, limit: float, screen: Lin
     for seen in Feed(api).add(paths.NODES, asked):
         if seen and isinstance(node := seen.object, Node) and node.uid in values and node.uid not in results:
             progress = _progress(node, key, values[node.uid])
-            if progress or marks_to_show(node).holds.get(key) == digest(values[node.uid]):
+            if progress or is_picked_up(node, key, values[node.uid]):
                 patience = None
             if result := _result(node, seen.is_gone, node.annotations.get(key) == values[node.uid], progress):
                 results[node.uid] = result

@@ -68,7 +68,9 @@ def standing(
             for before, now, value in zip(nodes, present, values, strict=True)
             if now and now.annotations.get(key) == value
         ]
-        unserved = [(before, now) for before, now in placed if is_local or not _is_served(now, key)]
+        unserved = [
+            (before, now) for before, now in placed if is_local or not is_picked_up(now, key, now.annotations[key])
+        ]
         if isinstance(error, KeyboardInterrupt) and unserved != placed:  # a service is at work
             raise
         # The holder's earlier request, if they had one, stands again.
@@ -83,8 +85,8 @@ def standing(
         ) from None
 
 
-def _is_served(node: Node, key: str) -> bool:
-    return marks_to_show(node).holds.get(key) == digest(node.annotations[key])
+def is_picked_up(node: Node, key: str, value: str) -> bool:
+    return marks_to_show(node).holds.get(key) == digest(value)
 
 
 def _once(api: Api, nodes: Sequence[Node], is_done: Callable[[Node], bool], advice: str) -> Iterator[Node]:
@@ -123,7 +125,7 @@ def cordon(
     values, hold = [value] * len(found), read_hold(key, value)
 
     def is_served(node: Node) -> bool:
-        return node.spec.unschedulable and marks_to_show(node).holds.get(key) == digest(value)
+        return node.spec.unschedulable and is_picked_up(node, key, value)
 
     def request(is_local: bool) -> None:
         with standing(api, found, key, values, is_local=is_local) as asked:

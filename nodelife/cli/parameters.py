@@ -1,4 +1,4 @@
-"""Click commands from annotated functions. Typer does the same, but more than doubles the time to a first request."""
+"""Click commands from annotated functions. Typer does the same, but loads pydantic, which slows every command."""
 
 import inspect
 from collections.abc import Callable

@@ -77,14 +77,14 @@ def served[T](
 
 def _locally[T](request: Callable[[bool], T], api: Api, nodes: Sequence[Node], kubeconfig: str | None) -> T:
     from nodelife.cli.up import until_interrupted
-    from nodelife.local.discovery import data_dir, running_urls
+    from nodelife.local.discovery import has_history, running_urls
     from nodelife.local.one_command import serving
 
     spec = _lease(api) or lease.LeaseSpec()
-    if spec.holder_identity and spec.is_borrowed:
+    if spec.is_borrowed:
         raise NodelifeError(_BORROWED)
     # The Lease may be that of a `nodelife up` that has stopped here, and only its database knows.
-    if not spec.holder_identity or ((data_dir() / "postgres").exists() and not running_urls()):
+    if not spec.holder_identity or (has_history() and not running_urls()):
         with until_interrupted(), serving(api, kubeconfig, [node.name for node in nodes]) as is_own:
             if is_own:
                 say("Running a private service. `nodelife audit` shows its history, also afterwards.", error=True)

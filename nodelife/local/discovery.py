@@ -15,6 +15,11 @@ def data_dir() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "nodelife"
 
 
+def has_history() -> bool:
+    """Whether `nodelife up` or --local has ever run here."""
+    return (data_dir() / "postgres").exists()
+
+
 def running_urls(folder: Path | None = None) -> tuple[str, str] | None:
     """The database and broker URLs of the private servers in `folder` (by default `data_dir()`), if they are up."""
     folder = folder or data_dir()

@@ -4,11 +4,10 @@ from contextlib import contextmanager, nullcontext
 
 import pytest
 
-from lifecycle.kube.api import APPLY, Json
 from tests.neighbours import programs
 from tests.neighbours.cluster_api_stand_in import StandInMachinePool
 from tests.neighbours.machine_pool import GROUP, RealMachinePool, install_infrastructure
-from tests.neighbours.node_pool import NODE_CLASS, RealNodePool, StandInNodePool
+from tests.neighbours.node_pool import RealNodePool, StandInNodePool, add_node_class
 from tests.upstream import install_crds
 
 
@@ -46,9 +45,7 @@ def new_node_pool(box):
         yield StandInNodePool
         return
     with programs.karpenter(box):
-        version = f"{NODE_CLASS['group']}/v1alpha1"
-        body = {"apiVersion": version, "kind": NODE_CLASS["kind"], "metadata": {"name": "default"}, "spec": {}}
-        box.api.patch(f"/apis/{version}/kwoknodeclasses/default", body, Json, content_type=APPLY)
+        add_node_class(box.api)
         yield RealNodePool
 
 

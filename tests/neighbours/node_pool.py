@@ -4,7 +4,7 @@ import secrets
 import time
 
 from lifecycle.kube import paths
-from lifecycle.kube.api import STRATEGIC, Json
+from lifecycle.kube.api import APPLY, STRATEGIC, Json
 from lifecycle.kube.errors import ApiError
 from lifecycle.providers.karpenter import NODE_CLAIMS, NODE_POOLS
 from nodelife.sandbox.manifests import owner_reference
@@ -27,6 +27,13 @@ FINALIZER, DISRUPTED, DO_NOT_DISRUPT = (
 )
 INSTANCE_TYPE = "c-4x-amd64-linux"
 NODE_CLASS = {"group": "karpenter.kwok.sh", "kind": "KWOKNodeClass", "name": "default"}
+
+
+def add_node_class(api):
+    """What the real Karpenter needs before it makes any node."""
+    version = f"{NODE_CLASS['group']}/v1alpha1"
+    body = {"apiVersion": version, "kind": NODE_CLASS["kind"], "metadata": {"name": "default"}, "spec": {}}
+    api.patch(f"/apis/{version}/kwoknodeclasses/default", body, Json, content_type=APPLY)
 
 
 class NodePool(Loop):

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -20,15 +21,20 @@ class Shares:
         self._wake = wake
         self._changed = threading.Condition()
         self._calls: dict[object, tuple[Callee, float]] = {}  # with when each began
-        self._deferred: dict[Key, Callee] = {}  # the first to have asked comes first
+        self._deferred: OrderedDict[Key, Callee] = OrderedDict()  # the first to have asked comes first
+        self._woken: deque[Key] = deque(maxlen=for_each + 2)  # some never return, as another worker takes them
 
     @contextmanager
     def of(self, callee: Callee, key: Key) -> Iterator[None]:
         call = object()
         with self._changed:
+            if has_its_turn := key in self._woken:
+                self._woken.remove(key)
             while in_the_way := self._in_the_way(callee):
                 if (seconds := min(in_the_way) + SLOW_SECONDS - time.monotonic()) <= 0:
                     self._deferred[key] = callee
+                    if has_its_turn:  # a newcomer took the share while this pass was on its way
+                        self._deferred.move_to_end(key, last=False)
                     raise DeferredError(f"{len(in_the_way)} slow calls are under way")
                 self._changed.wait(seconds)
             self._calls[call] = callee, time.monotonic()
@@ -54,4 +60,5 @@ class Shares:
             if key is None:
                 return
             del self._deferred[key]
+            self._woken.append(key)
         self._wake(key)

@@ -21,6 +21,8 @@ from workers import notifier
 from workers.news import Level
 from workers.shares import Shares
 
+HOOK = f"{names.PRE_ACTION_HOOK}test"
+
 
 @pytest.fixture
 def dripping():
@@ -70,15 +72,36 @@ def test_a_service_gets_its_share_and_whoever_was_deferred_is_woken_in_turn():
     assert woken == ["e", "team2"]
 
 
+def test_whoever_loses_its_share_to_a_newcomer_keeps_its_place():
+    def ask(key):
+        with pytest.raises(DeferredError), shares.of(machines("hung"), key):
+            pass
+
+    woken = []
+    shares = Shares(1, woken.append)
+    with shares.of(machines("hung"), "holder"):
+        ask("first")
+        ask("second")
+    with shares.of(machines("hung"), "newcomer"):
+        ask("first")
+    assert woken == ["first", "first"]
+
+
 def test_a_person_is_served_while_a_provider_hangs(world, running, dripping):
     mine, hung = world.loaded_node(), world.nodes(20, labels={"hung": ""})
     selector = {"matchLabels": {"pool": world.name, "hung": ""}}
     rollout = {"maxUnavailable": 20}
     spec = {"selector": selector, "provider": {"webhook": {"url": dripping.url}}, "rollout": rollout}
-    world.stage.add_group(world.name, spec)
+    world.stage.add_group(world.name, spec | {"hooks": {"preAction": ["test"]}})
     world.wait_group("Idle")
     for node in hung:
         world.annotate(node, {names.TERMINATE: names.SCALE_DOWN})
+    # The check before a cordon needs a share too, so no call may hang until all are past it.
+    for node in hung:
+        world.wait_phase(node, "Drained")
+        until(lambda node=node: HOOK in world.get(node).annotations, what="its hook")
+    for node in hung:
+        world.annotate(node, {HOOK: None})
     until(lambda: [one.phase for one in world.operations()] == ["Acting"] * 20, 60, "all to be with the provider")
 
     until(lambda: dripping.given_up >= 4 and dripping.calls == dripping.given_up + 4, 30, "the next four calls")

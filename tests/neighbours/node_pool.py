@@ -75,8 +75,9 @@ class NodePool(Loop):
             nodes = self.world.members()
             joined = {node.name for node in nodes if node.is_ready and FINALIZER in node.metadata.finalizers}
             is_running = all(pod["status"]["phase"] == "Running" for pod in self.box.pods(self.name))
-            is_sized = len(nodes) == len(self.claims()) == len(joined - set(without)) == size
-            return sorted(joined) if is_sized and is_running else None
+            claims = self.claims()
+            is_sized = len(nodes) == len(claims) == len(joined - set(without)) == size
+            return sorted(joined) if is_sized and is_running and not any(map(is_deleting, claims)) else None
 
         return until(settled, seconds, f"{size} nodes, none of them {without}")
 
@@ -124,18 +125,25 @@ class StandInNodePool(NodePool):
         if (pool := self.api.find(paths.of(NODE_POOLS, self.name), Json)) is None:
             return
         claims, pods = self.claims(), self.box.pods(self.name)
+        pending = sum(not pod["spec"].get("nodeName") for pod in pods)
         for claim in claims:
             path, node = paths.of(NODE_CLAIMS, claim["metadata"]["name"]), self.box.node(claim["metadata"]["name"])
             here = [pod for pod in pods if pod["spec"].get("nodeName") == claim["metadata"]["name"]]
             if is_deleting(claim) or node is None or is_deleting(node):
                 self._end(path, claim, node, here)
+            elif pending and self._has_room(node, here):
+                # Karpenter nominates such a node for a pod: it launches no other, and does not consolidate this one.
+                pending, self.since[path] = pending - 1, None
             elif not any(map(is_deleting, claims)):
                 self._disrupt(pool, path, claim, node, here)
-        is_pending = any(not pod["spec"].get("nodeName") for pod in pods)
         is_short = sum(not is_deleting(one) for one in claims) < pool["spec"].get("replicas", 0)
-        if is_short or ("replicas" not in pool["spec"] and self._has_lasted("pending", is_pending, 0.5)):
+        if is_short or ("replicas" not in pool["spec"] and self._has_lasted("pending", pending > 0, 0.5)):
             self.since["pending"] = None
             self._launch(pool)
+
+    def _has_room(self, node, pods):
+        is_ready = any((one["type"], one["status"]) == ("Ready", "True") for one in node["status"]["conditions"])
+        return is_ready and not node["spec"].get("unschedulable") and all(map(is_of_a_daemon_set, pods))
 
     def _launch(self, pool):
         name = f"{self.name}-{secrets.token_hex(3)}"

@@ -5,8 +5,8 @@ from urllib.parse import urlsplit
 
 from lifecycle.kube import paths
 from lifecycle.kube.api import APPLY, Api, Json
+from lifecycle.kube.connection_options import proxy_for
 from lifecycle.kube.kubeconfig import Context
-from lifecycle.kube.transport import proxy_for
 from lifecycle.model import names
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.objects import Object

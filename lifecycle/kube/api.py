@@ -1,21 +1,18 @@
 """Raw JSON calls to the API server."""
 
 import threading
-import time
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, Self
 from urllib.parse import urlencode
 
 import msgspec
-import urllib3
 
-from lifecycle.kube import deadlines
 from lifecycle.kube.credentials import Credentials, credentials_of
-from lifecycle.kube.errors import ApiError, UnreachableError
+from lifecycle.kube.errors import ApiError
 from lifecycle.kube.kubeconfig import Context, load_context
 from lifecycle.kube.server_clock import ServerClock
-from lifecycle.kube.transport import pool_for
+from lifecycle.kube.transport import Response, Transport
 from lifecycle.model.clocks import CLOCKS_AGREE_WITHIN
 from lifecycle.model.decoding import decode
 from lifecycle.model.errors import NodelifeError
@@ -28,8 +25,6 @@ MERGE = "application/merge-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
 APPLY = "application/apply-patch+yaml"
 
-CONNECT_SECONDS = 3
-READ_SECONDS = 15  # the server may spend 11 s retrying one eviction against its budget
 PAGE_SIZE = 500
 
 
@@ -49,7 +44,7 @@ class Event(msgspec.Struct):
 
 
 class Api:
-    """One cluster. Safe to share between threads. Every call has a timeout, and none is retried unseen."""
+    """One cluster. Safe to share between threads. Every call has a timeout, and no write is retried unseen."""
 
     def __init__(self, context: Context, *, manager: str = FIELD_MANAGER, source: tuple[Any, Any] | None = None):
         self.host, self.context = context.host, context
@@ -69,11 +64,13 @@ class Api:
     def _log_in(self, context: Context) -> Credentials:
         try:
             new, old = credentials_of(context), self._credentials
+            if not (new.authorization.isascii() and new.authorization.isprintable()):
+                raise ValueError("the token has a line break or another odd character in it")
             if old is None or (context.cluster, new.certificate_and_key) != (
                 self.context.cluster,
                 old.certificate_and_key,
             ):
-                self._pool = pool_for(context, new.certificate_and_key)
+                self._transport = Transport(context, new.certificate_and_key, self._clock)
         except (OSError, ValueError) as error:
             raise NodelifeError(f"cannot use the credentials for {self.host}: {error}. Check the kubeconfig") from error
         self.context, self._credentials = context, new
@@ -94,35 +91,17 @@ class Api:
             with self._login_lock:
                 self._log_in(context)
 
-    def _open(
-        self, method: str, path: str, query: Query, body: object, headers: dict[str, str], seconds: float, stream: bool
-    ) -> urllib3.BaseHTTPResponse:
-        headers = {"Accept": "application/json", "User-Agent": self._manager, **headers}
+    def _headers(self, accept: str = "application/json") -> list[str]:
         with self._login_lock:  # one plugin runs at a time
             if (credentials := self._credentials) is None or credentials.are_expiring:
                 credentials = self._log_in(self.context)
-        if credentials.authorization:
-            headers["Authorization"] = credentials.authorization
-        asked_at = time.monotonic()
-        try:
-            response = self._pool.urlopen(
-                method,
-                f"{self.host}{path}?{urlencode(query)}" if query else self.host + path,
-                body=None if body is None else msgspec.json.encode(body),
-                headers=headers,
-                timeout=urllib3.Timeout(connect=deadlines.at_most(CONNECT_SECONDS), read=seconds),
-                preload_content=not stream,
-                redirect=False,
-            )
-            if response.status < 300:
-                self._clock.see(response.headers.get("Date", ""), asked_at)
-                return response
-            refusal = ApiError(method, path, response.status, response.data, response.headers.get("Retry-After"))
-        except urllib3.exceptions.HTTPError as error:
-            raise UnreachableError(self.host, error) from error
-        if refusal.code == 401:
+        login = [f"Authorization: {credentials.authorization}"] if credentials.authorization else []
+        return [f"Accept: {accept}", f"User-Agent: {self._manager}", *login]
+
+    def _refusal(self, method: str, path: str, response: Response) -> ApiError:
+        if response.status == 401:
             self._renew_credentials()
-        raise refusal
+        return ApiError(method, path, *response)
 
     def call(
         self,
@@ -135,10 +114,14 @@ class Api:
         accept: str = "application/json",
     ) -> bytes:
         """Return the body of a 2xx answer; raise ApiError for any other, and UnreachableError for none."""
-        headers = {"Content-Type": content_type, "Accept": accept}
+        headers = [*self._headers(accept), f"Content-Type: {content_type}"]
         if "fieldSelector" not in (query or {}):  # the server compresses only what is large, such as a list of all pods
-            headers["Accept-Encoding"] = "gzip"
-        return self._open(method, path, query or {}, body, headers, READ_SECONDS, stream=False).data
+            headers.append("Accept-Encoding: gzip")
+        target = f"{path}?{urlencode(query)}" if query else path
+        response = self._transport.call(method, target, headers, None if body is None else msgspec.json.encode(body))
+        if response.status >= 300:
+            raise self._refusal(method, path, response)
+        return response.body
 
     def get[T](self, path: str, kind: type[T], query: Query | None = None) -> T:
         return decode(self.call("GET", path, query=query), kind)
@@ -215,20 +198,17 @@ class Api:
             "allowWatchBookmarks": "true",
             "timeoutSeconds": seconds,
         }
-        response = self._open("GET", path, {**(query or {}), **watching}, None, {}, seconds + 5, stream=True)  # type: ignore[dict-item]
-        return self._events(path, response)
+        target = f"{path}?{urlencode({**(query or {}), **watching})}"
+        if isinstance(answer := self._transport.stream(target, self._headers(), seconds + 5), Response):
+            raise self._refusal("GET", path, answer)
+        return _events(path, answer)
 
-    def _events(self, path: str, response: urllib3.BaseHTTPResponse) -> Iterator[Event]:
-        try:
-            unfinished = b""
-            for chunk in response.stream(1 << 16):
-                *lines, unfinished = (unfinished + chunk).split(b"\n")
-                for event in (decode(line, Event) for line in lines):
-                    if event.type == "ERROR":
-                        raise ApiError("WATCH", path, None, bytes(event.object), None)
-                    yield event
-        except urllib3.exceptions.HTTPError as error:
-            raise UnreachableError(self.host, error) from error
-        finally:
-            response.close()
-            response.release_conn()
+
+def _events(path: str, chunks: Iterator[bytes]) -> Iterator[Event]:
+    unfinished = b""
+    for chunk in chunks:
+        *lines, unfinished = (unfinished + chunk).split(b"\n")
+        for event in (decode(line, Event) for line in lines):
+            if event.type == "ERROR":
+                raise ApiError("WATCH", path, None, bytes(event.object), None)
+            yield event

@@ -32,7 +32,7 @@ _FIXES = {
 class ApiError(NodelifeError):
     """The server answered, and said no."""
 
-    def __init__(self, method: str, path: str, code: int | None, body: bytes, retry_after: str | None) -> None:
+    def __init__(self, method: str, path: str, code: int | None, body: bytes, retry_after: int | None) -> None:
         try:
             status = msgspec.json.decode(body, type=Status)
         except msgspec.DecodeError:  # throttling and proxies answer in plain text
@@ -41,7 +41,7 @@ class ApiError(NodelifeError):
         self.reason = status.reason
         self.message = " ".join(status.message.split())
         self.causes = status.details.causes
-        self.retry_after = int(retry_after) if retry_after and retry_after.isdigit() else None
+        self.retry_after = retry_after
         if method == "WATCH":  # an error in the stream has no headers
             self.retry_after = status.details.retry_after_seconds
         said = f"the API server refused {method} {path} ({self.code}): {self.message}{_FIXES.get(self.code, '')}"
@@ -61,7 +61,5 @@ def seconds_to_wait(error: Exception, least: float) -> float:
 class UnreachableError(NodelifeError):
     """No answer came, so a write may or may not have happened."""
 
-    def __init__(self, host: str, cause: Exception) -> None:
-        super().__init__(
-            f"cannot reach the API server at {host}: {cause.__cause__ or cause}. Check the network and the kubeconfig"
-        )
+    def __init__(self, host: str, cause: str) -> None:
+        super().__init__(f"cannot reach the API server at {host}: {cause}. Check the network and the kubeconfig")

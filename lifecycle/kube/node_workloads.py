@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from lifecycle.kube import paths
 from lifecycle.kube.api import Api
@@ -20,6 +19,8 @@ def in_parallel[T, R](call: Callable[[T], R], items: Iterable[T], most: int = PA
     items = list(items)
     if len(items) < 2 or most == 1:
         return [call(item) for item in items]
+    from concurrent.futures import ThreadPoolExecutor  # slow to load, and a drain of one node never gets here
+
     with ThreadPoolExecutor(most) as pool:
         return list(pool.map(call, items))
 

@@ -1,83 +1,156 @@
-"""Connections to an API server: whom they trust, and which proxy they go through."""
+"""HTTP to one API server, through libcurl. It takes a third of urllib3's CPU, and its timeout covers a whole call."""
 
-import ipaddress
-import os
-import socket
-import ssl
-from contextlib import suppress
-from typing import Any
-from urllib.parse import unquote, urlsplit
+import threading
+import time
+import zlib
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
 
-import urllib3
+import pycurl
 
 from lifecycle.kube import deadlines
+from lifecycle.kube.connection_options import route_to
+from lifecycle.kube.errors import UnreachableError
 from lifecycle.kube.kubeconfig import Context
+from lifecycle.kube.server_clock import ServerClock
 
-CONNECTIONS = 64
-
-
-def pool_for(context: Context, certificate_and_key: bytes) -> urllib3.PoolManager:
-    cluster = context.cluster
-    keepalive = (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    options: dict[str, Any] = {
-        "retries": False,
-        "maxsize": CONNECTIONS,
-        "socket_options": [*urllib3.connection.HTTPConnection.default_socket_options, keepalive],
-    }
-    if context.host.startswith("https:"):
-        tls = _tls(context, certificate_and_key)
-        options |= {
-            "ssl_context": tls,
-            "cert_reqs": tls.verify_mode,
-            "server_hostname": cluster.tls_server_name or None,
-        }
-    if not (proxy := proxy_for(context)):
-        return deadlines.enforced(urllib3.PoolManager(**options))
-    if proxy.startswith("socks"):
-        from urllib3.contrib.socks import SOCKSProxyManager
-
-        return deadlines.enforced(SOCKSProxyManager(proxy, **options))
-    login = urllib3.make_headers(
-        proxy_basic_auth=unquote(auth) if (auth := urllib3.util.parse_url(proxy).auth) else None
-    )
-    return deadlines.enforced(urllib3.ProxyManager(proxy, proxy_headers=login, **options))
+IDLE_CONNECTIONS = 64
+CONNECT_SECONDS = 3
+READ_SECONDS = 15  # the server may spend 11 s retrying one eviction against its budget
+_GZIP = b"\x1f\x8b"
 
 
-def _tls(context: Context, certificate_and_key: bytes) -> ssl.SSLContext:
-    """Checks as Go does. Python's default is stricter, and refuses the authorities of many older clusters."""
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    if context.cluster.insecure_skip_tls_verify:
-        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
-    elif authority := context.read_authority():
-        tls.load_verify_locations(cadata=authority.decode("ascii", "ignore"))
-    else:
-        tls.load_default_certs()
-    if certificate_and_key:
-        from tempfile import NamedTemporaryFile
-
-        with NamedTemporaryFile(buffering=0) as file:  # OpenSSL reads these only from a file
-            file.write(certificate_and_key)
-            tls.load_cert_chain(file.name)
-    return tls
+class Response(NamedTuple):
+    status: int
+    body: bytes
+    retry_after: int | None
 
 
-def proxy_for(context: Context) -> str:
-    """The kubeconfig's, else the environment's by Go's rules."""
-    if context.cluster.proxy_url:
-        return context.cluster.proxy_url
-    server = urlsplit(context.host)
-    proxy, exempt = (
-        os.environ.get(name.upper()) or os.environ.get(name, "") for name in (f"{server.scheme}_proxy", "no_proxy")
-    )
-    host, port = server.hostname or "", server.port or (443 if server.scheme == "https" else 80)
-    entries = ["localhost", "127.0.0.0/8", "::1", *exempt.lower().split(",")]
-    if not proxy or any(_covers(entry.strip().removesuffix(f":{port}"), host) for entry in entries):
-        return ""
-    return proxy if "://" in proxy else f"http://{proxy}"
+class Transport:
+    """Each callback from libcurl waits for the GIL, so a call sets only those that it needs."""
+
+    def __init__(self, context: Context, certificate_and_key: bytes, clock: ServerClock) -> None:
+        self._host, self._clock = context.host, clock
+        self._route = route_to(context, certificate_and_key)
+        self._idle: deque[pycurl.Curl] = deque(maxlen=IDLE_CONNECTIONS)  # each handle keeps one connection
+
+    def _new_handle(self) -> pycurl.Curl:
+        curl = pycurl.Curl()
+        for option, value in self._route.options.items():
+            curl.setopt(option, value)
+        return curl
+
+    def _aim(self, curl: pycurl.Curl, target: str, headers: list[str]) -> list[bytes]:
+        """Returns the list that the body will go into."""
+        chunks: list[bytes] = []
+        curl.setopt(pycurl.URL, (self._route.url + target).encode())
+        curl.setopt(pycurl.HTTPHEADER, [*headers, *self._route.headers, "Expect:"])
+        curl.setopt(pycurl.CONNECTTIMEOUT_MS, _milliseconds(CONNECT_SECONDS))
+        curl.setopt(pycurl.WRITEFUNCTION, chunks.append)
+        return chunks
+
+    def call(self, method: str, target: str, headers: list[str], body: bytes | None) -> Response:
+        timeout, asked_at = _milliseconds(READ_SECONDS), time.monotonic()
+        try:
+            curl = self._idle.pop()
+        except IndexError:
+            curl = self._new_handle()
+        chunks, said = self._aim(curl, target, headers), list[bytes]()
+        curl.setopt(*((pycurl.HTTPGET, True) if body is None else (pycurl.POSTFIELDS, body)))
+        curl.setopt(pycurl.CUSTOMREQUEST, method)
+        curl.setopt(pycurl.TIMEOUT_MS, timeout)
+        curl.setopt(pycurl.HEADERFUNCTION, said.append if self._clock.wants_a_look() else None)
+        curl.setopt(pycurl.PREREQFUNCTION, None if method == "GET" else _OnlyOnce())
+        # Python handles Ctrl-C only when it gets to run.
+        curl.setopt(pycurl.XFERINFOFUNCTION, _go_on)
+        curl.setopt(pycurl.NOPROGRESS, threading.current_thread() is not threading.main_thread())
+        try:
+            curl.perform()
+            response = _response(curl, chunks)
+        except pycurl.error as error:
+            raise self._unreachable(*error.args) from error
+        except zlib.error as error:
+            raise UnreachableError(self._host, str(error)) from error
+        chunks.clear()
+        self._idle.append(curl)
+        if response.status < 300:
+            self._read_the_date(said, asked_at)
+        return response
+
+    def _read_the_date(self, headers: list[bytes], asked_at: float) -> None:
+        if dates := [line[5:] for line in headers if line[:5].lower() == b"date:"]:
+            self._clock.see(dates[-1].decode("latin-1"), asked_at)  # a proxy's come first
+
+    def stream(self, target: str, headers: list[str], seconds: float) -> Response | Iterator[bytes]:
+        """A refusal, or else the body as it arrives. It is cut off after this many seconds of silence."""
+        curl, said, asked_at = self._new_handle(), list[bytes](), time.monotonic()
+        chunks = self._aim(curl, target, headers)
+        curl.setopt(pycurl.HEADERFUNCTION, said.append)
+        steps = self._steps(curl, seconds)
+        for _ in steps:
+            if curl.getinfo(pycurl.RESPONSE_CODE) == 200:
+                self._read_the_date(said, asked_at)
+                return _arrivals(steps, chunks)
+        return _response(curl, chunks)
+
+    def _steps(self, curl: pycurl.Curl, seconds: float) -> Iterator[None]:
+        """Reads only when it is asked to, so a slow reader holds the server back."""
+        multi, received, heard_at = pycurl.CurlMulti(), 0, time.monotonic()
+        multi.add_handle(curl)
+        try:
+            while True:
+                _, is_running = multi.perform()
+                has_news = received != (received := curl.getinfo(pycurl.SIZE_DOWNLOAD_T))
+                yield
+                if not is_running:
+                    break
+                if has_news:
+                    heard_at = time.monotonic()
+                elif time.monotonic() - heard_at > seconds:
+                    raise UnreachableError(self._host, "timed out")
+                multi.select(min(1, due / 1000) if (due := multi.timeout()) >= 0 else 1)
+            for _, code, message in multi.info_read()[2]:
+                raise self._unreachable(code, message)
+        finally:
+            multi.remove_handle(curl)
+            multi.close()
+
+    def _unreachable(self, code: int, message: str) -> UnreachableError:
+        is_repeat = code == pycurl.E_ABORTED_BY_CALLBACK
+        return UnreachableError(self._host, "the connection broke" if is_repeat else message.rstrip("."))
 
 
-def _covers(entry: str, host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip("[]"), strict=False)
-    return entry in ("*", host) or (bool(entry) and host.endswith("." + entry.lstrip("*.")))
+class _OnlyOnce:
+    """libcurl repeats a request if a kept connection dies without an answer. The write may have happened by then."""
+
+    def __init__(self) -> None:
+        self._was_sent = False
+
+    def __call__(self, *_: object) -> int:
+        was_sent, self._was_sent = self._was_sent, True
+        return pycurl.PREREQFUNC_ABORT if was_sent else pycurl.PREREQFUNC_OK
+
+
+def _go_on(*_: object) -> None:
+    pass
+
+
+def _milliseconds(seconds: float) -> int:
+    return int(deadlines.at_most(seconds) * 1000) + 2  # rounded up, so that the deadline has passed by then
+
+
+def _response(curl: pycurl.Curl, chunks: list[bytes]) -> Response:
+    """libcurl would unpack 16 kB at a time, with a callback for each."""
+    body = b"".join(chunks)
+    body = zlib.decompress(body, wbits=31) if body.startswith(_GZIP) else body
+    return Response(curl.getinfo(pycurl.RESPONSE_CODE), body, curl.getinfo(pycurl.RETRY_AFTER) or None)
+
+
+def _arrivals(steps: Iterator[None], chunks: list[bytes]) -> Iterator[bytes]:
+    while True:
+        if chunks:
+            yield b"".join(chunks)
+            chunks.clear()
+        if next(steps, StopIteration) is StopIteration:
+            return

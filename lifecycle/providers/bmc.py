@@ -11,6 +11,7 @@ from urllib3.exceptions import ConnectTimeoutError
 
 from lifecycle.kube import deadlines
 from lifecycle.model.errors import NodelifeError
+from lifecycle.providers import watchdog
 from lifecycle.providers.guard import RefusedError
 
 CONNECT_SECONDS, READ_SECONDS = 3, 8
@@ -60,7 +61,7 @@ def connected(url: str, login: Login) -> Iterator[Server]:
             connect_timeout=CONNECT_SECONDS,
         )
         connection.set_http_basic_auth(login.username, login.password)
-        deadlines.enforced(connection._session.get_adapter(url).poolmanager)
+        watchdog.enforced(connection._session.get_adapter(url).poolmanager)
         try:
             with closing(connection):
                 yield Server(System(connection, address.path))

@@ -8,6 +8,7 @@ from urllib3.exceptions import HTTPError, LocationParseError, NewConnectionError
 
 from lifecycle.kube import deadlines
 from lifecycle.model.errors import NodelifeError
+from lifecycle.providers import watchdog
 from lifecycle.providers.guard import RefusedError
 
 CONNECT_SECONDS, TOTAL_SECONDS = 3, 9
@@ -47,7 +48,7 @@ class Endpoint:
             headers |= urllib3.make_headers(basic_auth=unquote(self.url.auth), basic_auth_encoding="utf-8")
         timeout = urllib3.Timeout(connect=CONNECT_SECONDS, total=deadlines.at_most(TOTAL_SECONDS))
         try:
-            with deadlines.enforced(urllib3.PoolManager(retries=False, timeout=timeout)) as pool:
+            with watchdog.enforced(urllib3.PoolManager(retries=False, timeout=timeout)) as pool:
                 address = self.url._replace(auth=None).url
                 answer = pool.urlopen(
                     method, address, False, body=body, headers=headers, preload_content=reads_the_body

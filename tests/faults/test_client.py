@@ -80,7 +80,7 @@ def test_a_socks_proxy_is_used_and_handed_on_to_the_service(world, tmp_path):
 @pytest.mark.parametrize(
     "refusal",
     [
-        ApiError("GET", "/", 429, b"slow down", "7"),
+        ApiError("GET", "/", 429, b"slow down", 7),
         ApiError("WATCH", "/", None, b'{"code": 429, "details": {"retryAfterSeconds": 7}}', None),
     ],
 )

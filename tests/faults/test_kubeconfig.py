@@ -9,10 +9,11 @@ import pytest
 
 from lifecycle.kube import credentials
 from lifecycle.kube.api import Api
+from lifecycle.kube.connection_options import proxy_for
 from lifecycle.kube.kubeconfig import Cluster, Context, Plugin, User, load_context
-from lifecycle.kube.transport import proxy_for
 from lifecycle.kube.users import user_name
 from lifecycle.model.errors import NodelifeError
+from nodelife.local.processes import LOOPBACK
 from nodelife.sandbox.cluster import Sandbox
 
 VERSION = "client.authentication.k8s.io/v1"
@@ -68,7 +69,7 @@ def test_each_kind_of_credential_with_paths_relative_to_its_own_file(carols, tmp
 
 @pytest.mark.parametrize(
     ("cluster", "complaint"),
-    [({"certificate-authority": "carol.crt"}, "certificate verify failed"), ({"tls-server-name": "other"}, "mismatch")],
+    [({"certificate-authority": "carol.crt"}, "certificate problem"), ({"tls-server-name": "other"}, "name matches")],
 )
 def test_a_server_that_is_not_the_one_named_is_refused(carols, cluster, complaint):
     box, folder = carols
@@ -76,6 +77,22 @@ def test_a_server_that_is_not_the_one_named_is_refused(carols, cluster, complain
     path = write(folder / "wrong", cluster=trusted | cluster, context={"cluster": "a"})
     with pytest.raises(NodelifeError, match=complaint):
         user_name(Api.connect(path))
+
+
+def test_only_the_kubeconfigs_authority_is_trusted_if_it_has_one(carols, monkeypatch):
+    box, folder = carols
+    monkeypatch.setenv("SSL_CERT_FILE", str(box.credentials.certificate))
+    user = User(token=box.credentials.tokens["bob"])
+    assert user_name(Api(Context(Cluster(box.url), user))) == "bob"
+    with pytest.raises(NodelifeError, match="certificate"):
+        user_name(Api(Context(Cluster(box.url, str(folder / "carol.crt")), user)))
+
+
+def test_a_certificate_is_checked_against_the_tls_server_name(carols):
+    box, _ = carols
+    url = box.url.replace(LOOPBACK, "localhost")  # a name that its certificate lacks
+    cluster = Cluster(url, str(box.credentials.certificate), tls_server_name=LOOPBACK)
+    assert user_name(Api(Context(cluster, User(token=box.credentials.tokens["bob"])))) == "bob"
 
 
 def test_a_user_without_an_entry_is_anonymous(tmp_path):

@@ -1,0 +1,84 @@
+"""What libcurl is told about an API server: whom to trust, who we are, and which proxy to go through."""
+
+import ipaddress
+import os
+from contextlib import suppress
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+import pycurl
+
+from lifecycle.kube.kubeconfig import Context
+
+Options = dict[int, object]  # None takes a default away
+
+_ALWAYS: Options = {
+    pycurl.PROTOCOLS: pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS,  # a kubeconfig may come from a Secret
+    pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_1_1,
+    pycurl.NOSIGNAL: True,
+    pycurl.PATH_AS_IS: True,
+    pycurl.TCP_KEEPALIVE: True,
+    pycurl.NOPROXY: "",  # `proxy_for` has read the environment, by Go's rules
+}
+
+
+class Route(NamedTuple):
+    url: str
+    headers: list[str]
+    options: Options
+
+
+def route_to(context: Context, certificate_and_key: bytes) -> Route:
+    proxy = proxy_for(context).replace("socks5://", "socks5h://", 1)  # as in Go, the proxy looks the name up
+    options = _ALWAYS | {pycurl.PROXY: proxy} | _trust(context)
+    if proxy.startswith("https:"):
+        options |= _system_authorities(pycurl.PROXY_CAINFO, pycurl.PROXY_CAPATH)
+    if certificate_and_key:
+        options |= {pycurl.SSLCERT_BLOB: certificate_and_key, pycurl.SSLKEY_BLOB: certificate_and_key}
+    server, name = urlsplit(context.host), context.cluster.tls_server_name
+    if not (name and server.scheme == "https"):
+        return Route(context.host, [], options)
+    # libcurl checks the certificate against the URL's host, so that becomes the name, and it connects elsewhere.
+    options[pycurl.CONNECT_TO] = [f"::{_bracketed(server.hostname or '')}:{server.port or 443}"]
+    return Route(server._replace(netloc=_bracketed(name)).geturl(), [f"Host: {server.netloc}"], options)
+
+
+def _bracketed(host: str) -> str:
+    return f"[{host}]" if ":" in host else host
+
+
+def _trust(context: Context) -> Options:
+    if context.cluster.insecure_skip_tls_verify:
+        return {pycurl.SSL_VERIFYPEER: 0, pycurl.SSL_VERIFYHOST: 0}
+    if authority := context.read_authority():
+        return {pycurl.CAINFO_BLOB: authority, pycurl.CAINFO: None, pycurl.CAPATH: None}
+    return _system_authorities(pycurl.CAINFO, pycurl.CAPATH)
+
+
+def _system_authorities(file: int, folder: int) -> Options:
+    """Python's, which heed SSL_CERT_FILE."""
+    import ssl
+
+    found = ssl.get_default_verify_paths()
+    return {file: found.cafile, folder: found.capath} if found.cafile or found.capath else {}
+
+
+def proxy_for(context: Context) -> str:
+    """The kubeconfig's, else the environment's by Go's rules."""
+    if context.cluster.proxy_url:
+        return context.cluster.proxy_url
+    server = urlsplit(context.host)
+    proxy, exempt = (
+        os.environ.get(name.upper()) or os.environ.get(name, "") for name in (f"{server.scheme}_proxy", "no_proxy")
+    )
+    host, port = server.hostname or "", server.port or (443 if server.scheme == "https" else 80)
+    entries = ["localhost", "127.0.0.0/8", "::1", *exempt.lower().split(",")]
+    if not proxy or any(_covers(entry.strip().removesuffix(f":{port}"), host) for entry in entries):
+        return ""
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _covers(entry: str, host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip("[]"), strict=False)
+    return entry in ("*", host) or (bool(entry) and host.endswith("." + entry.lstrip("*.")))

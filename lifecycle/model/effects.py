@@ -1,6 +1,6 @@
 """What a decision asks for. Each effect is safe to repeat."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import Enum, auto
 
 from msgspec import Struct
@@ -14,6 +14,8 @@ from lifecycle.model.operation import NodeRecord, Operation, Refused, RequestedA
 from lifecycle.model.provider import Provider, ProviderRequest, Target
 from lifecycle.model.work import Requeue
 from lifecycle.model.workloads import Leftovers, Pod, PodDisruptionBudget
+
+REPORT_INTERVAL = timedelta(seconds=1)  # between writes that change only a count or a message
 
 
 class Fetch(Enum):

@@ -1,5 +1,6 @@
 """NodeGroups and the Fleet as they stand in the cluster: spec, requests in annotations, and status."""
 
+import functools
 import zoneinfo
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
@@ -96,7 +97,7 @@ class Fleet(Struct, frozen=True):
         return self.spec.paused or by_annotation or self.is_aborted or bool(self.problem)
 
 
-class Group(Struct, frozen=True):
+class Group(Struct, frozen=True, dict=True):
     resource: Resource
     spec: GroupSpec
     provider: Provider | None = None
@@ -145,7 +146,12 @@ class Group(Struct, frozen=True):
 
     def revision(self, fleet: Fleet) -> str:
         """Changes whenever every member must be looked at again."""
-        return digest(f"{self.resource.uid} {self.resource.metadata.generation} {self.roll} {self.is_rolling(fleet)}")
+        return self._revisions[self.is_rolling(fleet)]
+
+    @functools.cached_property
+    def _revisions(self) -> tuple[str, ...]:
+        asked = f"{self.resource.uid} {self.resource.metadata.generation} {self.roll}"
+        return tuple(digest(f"{asked} {is_rolling}") for is_rolling in (False, True))
 
 
 def is_aborted(group: Group | None, fleet: Fleet) -> bool:

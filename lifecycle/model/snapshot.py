@@ -52,6 +52,7 @@ class GroupMemory(Versioned, frozen=True):
     provider_checked_at: datetime | None = None
     reboot_check_problem: str = ""
     reboot_check_synced_at: datetime | None = None
+    reported_at: datetime | None = None  # when its status last changed
     # These outlast a change of the group.
     trial: Trial | None = None  # the latest canary, until it has succeeded
     proven: str = ""  # what that has then been through, and a person may approve

@@ -1,5 +1,7 @@
 """The request in a Node's `nodelife.dev/terminate` annotation."""
 
+import functools
+
 import msgspec
 from msgspec.structs import replace
 
@@ -33,6 +35,7 @@ def read_termination(node: Node) -> Termination | None:
     return _read(split_signature(node.annotations.get(names.TERMINATE, ""))[1].strip())
 
 
+@functools.lru_cache(maxsize=64)  # each decision asks, mostly about no request at all
 def _read(value: str) -> Termination | None:
     try:
         asked = decode_annotation(value, Termination) if value.startswith("{") else Termination(value)

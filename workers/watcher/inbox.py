@@ -11,7 +11,7 @@ from lifecycle.kube.api import Event
 from workers.watcher.stream import Change
 
 BATCH_SIZE = 200  # of objects in memory at once; a Node may take 20 kB
-STORM_EVENTS, STORM_SECONDS = 4, 0.04  # after a batch of that many, the next may gather for this long
+GATHER_SECONDS = 0.05  # a batch costs far more than one more event in it
 
 
 class Seen(NamedTuple):
@@ -26,7 +26,6 @@ class Inbox:
         self._watch, self._version = watch, version
         self._items: queue.Queue[Seen | Exception] = queue.Queue(2 * BATCH_SIZE)
         self._closed = threading.Event()
-        self._gather_until = 0.0
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._pump, args=(self._watch(self._version),), daemon=True).start()
@@ -38,7 +37,6 @@ class Inbox:
     def take(self, seconds: float) -> list[Seen]:
         """What has arrived, waiting this long for the first. An error is raised once the events before it are taken."""
         events: list[Seen] = []
-        time.sleep(max(0, self._gather_until - time.monotonic()))
         with suppress(queue.Empty):
             while len(events) < BATCH_SIZE:
                 item = self._items.get(block=not events, timeout=seconds)
@@ -49,8 +47,12 @@ class Inbox:
                     break
                 else:
                     raise item
-        self._gather_until = time.monotonic() + STORM_SECONDS * (STORM_EVENTS <= len(events) < BATCH_SIZE)
         return events
+
+    def gather(self) -> None:
+        """Let the next batch fill for a moment, unless it is full."""
+        if self._items.qsize() < BATCH_SIZE:
+            self._closed.wait(GATHER_SECONDS)
 
     def _pump(self, events: Iterator[Event]) -> None:
         try:

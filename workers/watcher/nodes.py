@@ -19,6 +19,7 @@ class NodeStream(Stream):
         recorder = NodeRecorder(batch, {node.uid for node in nodes})
         for node, change in zip(nodes, changes, strict=True):
             (recorder.see_deleted if change.is_deleted else recorder.see)(node)
+        self.expects_more = bool(recorder.passed)  # a worker's writes come in runs, and it records them itself
         return recorder.store()
 
     def pass_over(self, batch: Batch, change: Change) -> None:

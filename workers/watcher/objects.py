@@ -94,7 +94,7 @@ class FleetStream(ObjectStream):
 class LeaseStream(ObjectStream):
     name, path = work.LEASE, lease.COLLECTION
     query = MappingProxyType({"fieldSelector": f"metadata.name={names.LEASE_NAME}"})
-    checks_each_batch = True  # without a Lease, commands take it that there is no service
+    check_seconds = 0  # without a Lease, commands take it that there is no service
 
     def __init__(self, service: Service) -> None:
         self._service = service

@@ -196,7 +196,7 @@ class Reader:
 
     def _follow(self, position: str, horizon: int, blind_since: datetime | None) -> None:
         """Events up to `horizon` had happened before we connected."""
-        is_caught_up, listed_at, renewed_at = False, 0, time.monotonic()
+        is_caught_up, listed_at, checked_at = False, 0, time.monotonic()
 
         def mark_the_gap(batch: Batch, rows: int) -> None:
             if rows and blind_since:
@@ -220,9 +220,11 @@ class Reader:
                     is_caught_up = True
                     with self._service.store.statements() as tx:  # a crash may have cost them a wake-up
                         self._service.publish(wake_all_listeners(tx))
-                if self.stream.checks_each_batch or time.monotonic() - renewed_at >= RENEW_SECONDS:
-                    renewed_at = time.monotonic()
+                if time.monotonic() - checked_at >= self.stream.check_seconds:
+                    checked_at = time.monotonic()
                     self.stream.on_current()
+                if fresh and self.stream.expects_more:
+                    inbox.gather()
 
 
 def _changes(events: Sequence[Seen]) -> list[Change]:

@@ -53,8 +53,9 @@ class Stream:
     query: Mapping[str, str] = {}
     keeps_copies = True  # if not, it is never listed, and only followed
     records = True  # whether a gap in it is a gap in the audit trail
-    checks_each_batch = False  # whether `on_current` must follow a change at once
+    check_seconds = 2  # between calls of `on_current`
     is_optional = False  # if the watcher may not read it, there are none
+    expects_more = False  # after the last batch: changes that can wait a moment, and so share a batch
 
     def apply(self, batch: Batch, changes: Sequence[Change]) -> int:
         """Record the changes and wake whom they concern. Returns how many audit rows that took."""
@@ -72,4 +73,4 @@ class Stream:
         raise NotImplementedError
 
     def on_current(self) -> None:
-        """Called every few seconds while the stream is followed, outside any transaction."""
+        """Called while the stream is followed, outside any transaction."""

@@ -1,12 +1,13 @@
 """The decision for one node: the next effect, given all that is known. It is asked again after each."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from msgspec.structs import replace
 
 from lifecycle.model import names, work
 from lifecycle.model.audit import Action, Transition, rule
 from lifecycle.model.effects import (
+    REPORT_INTERVAL,
     Decision,
     Effect,
     Fetch,
@@ -39,8 +40,6 @@ from lifecycle.rules.operation.draining import drain_requests, evaluate_drain
 from lifecycle.rules.operation.plans import step_of, takes_out_of_service
 from lifecycle.rules.operation.step import NodeState, StepContext
 from lifecycle.rules.operation.steps.cordon import Cordon
-
-REPORT_INTERVAL = timedelta(seconds=1)  # between writes that change only a count or a message
 
 
 def decide(snapshot: NodeSnapshot) -> Decision:

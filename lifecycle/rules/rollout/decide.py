@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from lifecycle.model import work
 from lifecycle.model.audit import Transition
-from lifecycle.model.effects import soonest
+from lifecycle.model.decoding import LONG_AGO
+from lifecycle.model.effects import REPORT_INTERVAL, either, soonest
 from lifecycle.model.groups import Fleet, Group, GroupStatus, Roll, groups_of
 from lifecycle.model.objects import Node
 from lifecycle.model.operation import Kind, RequestedAction
@@ -18,7 +19,7 @@ from lifecycle.rules.audit import rollouts
 from lifecycle.rules.rollout import reboot_check, slots
 from lifecycle.rules.rollout.admission import Admissions, admit
 from lifecycle.rules.rollout.gating import Gating, gating
-from lifecycle.rules.rollout.status import group_status
+from lifecycle.rules.rollout.status import differs_only_in_counts, group_status
 from lifecycle.rules.safety import approval, fresh_view
 
 PROVIDER_RECHECK = timedelta(seconds=10)
@@ -27,7 +28,7 @@ PROVIDER_RECHECK = timedelta(seconds=10)
 class GroupDecision(Struct, frozen=True):
     admissions: Admissions
     memory: GroupMemory
-    status: GroupStatus | None  # None until every member has been evaluated
+    status: GroupStatus | None  # None until every member has been evaluated, or if it can wait
     roll: Roll | None  # the request as it should now stand
     requeue: work.Requeue
     recount: tuple[GroupNode, ...] = ()  # members whose pods are to be looked at again
@@ -142,6 +143,12 @@ def decide(snapshot: GroupSnapshot) -> GroupDecision:
         rows.append(rollouts.approval_row(group, memory.rollout, awaited))
     status = group_status(snapshot, group, admissions, is_complete)
     status = status and replace(status, awaiting_approval=awaited)
+    if status and status != group.resource.status:
+        due_at = (memory.reported_at or LONG_AGO) + REPORT_INTERVAL
+        if now < due_at and differs_only_in_counts(status, group.resource.status):
+            status, requeue = None, either(requeue, work.Requeue(due_at))
+        else:
+            memory = replace(memory, reported_at=now)
     return GroupDecision(admissions, memory, status, roll, requeue, recount, (*rows, *gates.rows), gates.is_due)
 
 

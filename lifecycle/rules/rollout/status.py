@@ -20,6 +20,7 @@ from lifecycle.rules.safety.check import Census
 from lifecycle.rules.safety.halted import halt_blocker
 from lifecycle.rules.safety.max_unhealthy import too_many_unhealthy
 
+_WORKING = "Working"
 _COUNTS = ("nodes", "ready_nodes", "up_to_date_nodes", "unavailable_nodes", "preserved_nodes")
 
 
@@ -48,6 +49,17 @@ def group_status(
     return _stamped(
         counts, group.resource.status, group.resource.metadata.generation, [rolling, progressing], snapshot.now
     )
+
+
+def differs_only_in_counts(status: GroupStatus, current: GroupStatus) -> bool:
+    """While work goes on, these change several times for each node."""
+
+    def gist(one: GroupStatus) -> object:
+        conditions = [(said.type, said.status, said.reason) for said in one.conditions]
+        return replace(one, conditions=(), **dict.fromkeys(_COUNTS, 0)), conditions, one.condition(names.PROGRESSING)
+
+    progressing = status.condition(names.PROGRESSING)
+    return progressing is not None and progressing.reason == _WORKING and gist(status) == gist(current)
 
 
 def _progressing(snapshot: GroupSnapshot, group: Group, admissions: Admissions) -> Condition:
@@ -104,7 +116,7 @@ def _progressing(snapshot: GroupSnapshot, group: Group, admissions: Admissions) 
         for blocker in (*stuck[:3], *admissions.blockers)
         if blocker.reason in ("OperationStuck", "NodesSkipped")
     ]
-    return condition(names.PROGRESSING, True, "Working", "\n".join(notes))
+    return condition(names.PROGRESSING, True, _WORKING, "\n".join(notes))
 
 
 def _left_over(group: Group, members: Sequence[GroupNode]) -> list[str]:

@@ -12,7 +12,7 @@ from lifecycle.kube.credentials import Credentials, credentials_of
 from lifecycle.kube.errors import ApiError
 from lifecycle.kube.kubeconfig import Context, load_context
 from lifecycle.kube.server_clock import ServerClock
-from lifecycle.kube.transport import Response, Transport
+from lifecycle.kube.transport import READ_SECONDS, Response, Transport
 from lifecycle.model.clocks import CLOCKS_AGREE_WITHIN
 from lifecycle.model.decoding import decode
 from lifecycle.model.errors import NodelifeError
@@ -26,6 +26,7 @@ STRATEGIC = "application/strategic-merge-patch+json"
 APPLY = "application/apply-patch+yaml"
 
 PAGE_SIZE = 500
+_COMPRESSED = "Accept-Encoding: gzip"
 
 
 class ListMeta(msgspec.Struct, rename={"version": "resourceVersion", "next_page": "continue"}):
@@ -116,7 +117,7 @@ class Api:
         """Return the body of a 2xx answer; raise ApiError for any other, and UnreachableError for none."""
         headers = [*self._headers(accept), f"Content-Type: {content_type}"]
         if "fieldSelector" not in (query or {}):  # the server compresses only what is large, such as a list of all pods
-            headers.append("Accept-Encoding: gzip")
+            headers.append(_COMPRESSED)
         target = f"{path}?{urlencode(query)}" if query else path
         response = self._transport.call(method, target, headers, None if body is None else msgspec.json.encode(body))
         if response.status >= 300:
@@ -192,16 +193,22 @@ class Api:
 
         The connection is made before this returns, so a refusal is raised here and not at the first event.
         """
-        watching = {
+        watching: Query = {
             "watch": "true",
             "resourceVersion": version,
             "allowWatchBookmarks": "true",
             "timeoutSeconds": seconds,
         }
-        target = f"{path}?{urlencode({**(query or {}), **watching})}"
-        if isinstance(answer := self._transport.stream(target, self._headers(), seconds + 5), Response):
+        return _events(path, self.stream(path, {**(query or {}), **watching}, seconds=seconds + 5))
+
+    def stream(
+        self, path: str, query: Query, *, seconds: float = READ_SECONDS, is_large: bool = False
+    ) -> Iterator[bytes]:
+        """An answer as it arrives, unless it falls silent for this long."""
+        headers = self._headers() + [_COMPRESSED] * is_large
+        if isinstance(answer := self._transport.stream(f"{path}?{urlencode(query)}", headers, seconds), Response):
             raise self._refusal("GET", path, answer)
-        return _events(path, answer)
+        return answer
 
 
 def _events(path: str, chunks: Iterator[bytes]) -> Iterator[Event]:

@@ -1,5 +1,6 @@
 """HTTP to one API server, through libcurl. It takes a third of urllib3's CPU, and its timeout covers a whole call."""
 
+import itertools
 import threading
 import time
 import zlib
@@ -18,7 +19,7 @@ from lifecycle.kube.server_clock import ServerClock
 IDLE_CONNECTIONS = 64
 CONNECT_SECONDS = 3
 READ_SECONDS = 15  # the server may spend 11 s retrying one eviction against its budget
-_GZIP = b"\x1f\x8b"
+_GZIP = b"\x1f"  # its first byte, which no text begins with
 
 
 class Response(NamedTuple):
@@ -91,7 +92,7 @@ class Transport:
         for _ in steps:
             if curl.getinfo(pycurl.RESPONSE_CODE) == 200:
                 self._read_the_date(said, asked_at)
-                return _arrivals(steps, chunks)
+                return _unpacked(_arrivals(steps, chunks))
         return _response(curl, chunks)
 
     def _steps(self, curl: pycurl.Curl, seconds: float) -> Iterator[None]:
@@ -141,9 +142,7 @@ def _milliseconds(seconds: float) -> int:
 
 
 def _response(curl: pycurl.Curl, chunks: list[bytes]) -> Response:
-    """libcurl would unpack 16 kB at a time, with a callback for each."""
-    body = b"".join(chunks)
-    body = zlib.decompress(body, wbits=31) if body.startswith(_GZIP) else body
+    body = b"".join(_unpacked(iter([b"".join(chunks)])))
     return Response(curl.getinfo(pycurl.RESPONSE_CODE), body, curl.getinfo(pycurl.RETRY_AFTER) or None)
 
 
@@ -154,3 +153,10 @@ def _arrivals(steps: Iterator[None], chunks: list[bytes]) -> Iterator[bytes]:
             chunks.clear()
         if next(steps, StopIteration) is StopIteration:
             return
+
+
+def _unpacked(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """libcurl would do this 16 kB at a time, with a callback for each."""
+    first = next(chunks, b"")
+    whole = itertools.chain([first], chunks)
+    yield from map(zlib.decompressobj(wbits=31).decompress, whole) if first.startswith(_GZIP) else whole

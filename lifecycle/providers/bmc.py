@@ -7,8 +7,6 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from urllib3.exceptions import ConnectTimeoutError
-
 from lifecycle.kube import deadlines
 from lifecycle.model.errors import NodelifeError
 from lifecycle.providers import watchdog
@@ -87,6 +85,8 @@ def _kind_of(status: int) -> type[NodelifeError]:
 
 def _never_connected(error: BaseException | None) -> bool:
     """sushy wraps the error of requests, which wraps that of urllib3."""
+    from urllib3.exceptions import ConnectTimeoutError
+
     return error is not None and (isinstance(error, ConnectTimeoutError) or _never_connected(error.__context__))
 
 

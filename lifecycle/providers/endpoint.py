@@ -7,17 +7,10 @@ import urllib3
 from urllib3.exceptions import HTTPError, LocationParseError, NewConnectionError, SSLError
 
 from lifecycle.kube import deadlines
-from lifecycle.model.errors import NodelifeError
 from lifecycle.providers import watchdog
-from lifecycle.providers.guard import RefusedError
+from lifecycle.providers.guard import NoAnswerError, RefusedError
 
 CONNECT_SECONDS, TOTAL_SECONDS = 3, 9
-
-
-class NoAnswerError(NodelifeError):
-    def __init__(self, host: str, error: Exception) -> None:
-        super().__init__(f"no answer from {host}: {_cause(error)}")
-        self.never_connected = isinstance(error, NewConnectionError)
 
 
 def _cause(error: Exception) -> str:
@@ -55,7 +48,8 @@ class Endpoint:
                 )
                 answer.close()
         except (HTTPError, OSError) as error:
-            raise NoAnswerError(self.host, error) from None
+            said = f"no answer from {self.host}: {_cause(error)}"
+            raise NoAnswerError(said, never_connected=isinstance(error, NewConnectionError)) from None
         return answer
 
     def answered(self, status: int) -> str:

@@ -23,6 +23,12 @@ class RefusedError(NodelifeError):
     """Asking again would not help. Any other NodelifeError from a driver means that it might."""
 
 
+class NoAnswerError(NodelifeError):
+    def __init__(self, message: str, *, never_connected: bool) -> None:
+        super().__init__(message)
+        self.never_connected = never_connected
+
+
 class UnaskedError(Exception):
     """The call failed before it had changed anything."""
 

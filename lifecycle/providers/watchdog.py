@@ -6,11 +6,12 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
-
-from urllib3 import PoolManager
+from typing import TYPE_CHECKING, Any
 
 from lifecycle.kube import deadlines
+
+if TYPE_CHECKING:
+    from urllib3 import PoolManager
 
 CHECK_SECONDS = 0.1
 

@@ -3,7 +3,7 @@
 import hashlib
 import hmac
 import time
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 from msgspec.structs import replace
@@ -13,7 +13,10 @@ from lifecycle.model.provider import Answer, Capabilities, Intent, Outcome, Prov
 from lifecycle.model.spec import SecretRef, Spec, Url, doc
 from lifecycle.providers.credentials import read_secret
 from lifecycle.providers.driver import Driver
-from lifecycle.providers.endpoint import Endpoint, NoAnswerError
+from lifecycle.providers.guard import NoAnswerError
+
+if TYPE_CHECKING:
+    from lifecycle.providers.endpoint import Endpoint
 
 
 def body_of(request: ProviderRequest) -> bytes:
@@ -83,6 +86,8 @@ class Webhook(Driver[WebhookSpec]):
         return Answer(outcome_of(status), endpoint.answered(status), was_turned_away=status in (408, 429, 503))
 
     def _endpoint(self) -> Endpoint:
+        from lifecycle.providers.endpoint import Endpoint  # urllib3 is slow to load, and every command reads groups
+
         return Endpoint(self._spec.url, "spec.provider.webhook.url")
 
     def _secret(self) -> bytes:

@@ -2,30 +2,32 @@
 
 import functools
 import operator
+import string
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-
-from kubernetes.utils import parse_quantity
 
 from lifecycle.model.objects import Node
 from lifecycle.model.workloads import Pod
 
 IGNORED = "affinity between pods, topology spread, volumes, host ports, init containers, preemption and autoscalers"
 FIRST_LOOK = 8  # nodes whose pods are read before all the others' are
+_SUFFIXES = {suffix: 1000.0**power for power, suffix in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)}
+_SUFFIXES |= {f"{prefix}i": 1024.0**power for power, prefix in enumerate("KMGTPE", 1)}
 
 
 @functools.cache
-def _amount(quantity: str) -> int:
-    """An exponent may have any size, and no node has more than this."""
-    return int(min(float(parse_quantity(quantity)), 1e30) * 1000)
+def millis_of(quantity: str) -> int:
+    """As the API server writes it. An exponent may have any size, and no node has more than 1e30."""
+    number = quantity.rstrip(string.ascii_letters)
+    return round(min(float(number) * _SUFFIXES[quantity[len(number) :]], 1e30) * 1000)
 
 
 def _needs(pods: Iterable[Pod]) -> Counter[str]:
     total: Counter[str] = Counter()
     for pod in pods:
-        total["pods"] += _amount("1")
+        total["pods"] += millis_of("1")
         for container in pod.spec.containers:
-            total.update({name: _amount(quantity) for name, quantity in container.resources.requests.items()})
+            total.update({name: millis_of(quantity) for name, quantity in container.resources.requests.items()})
     return total
 
 
@@ -52,7 +54,7 @@ class Capacity:
             node = self._nodes[0]
             if node.name != pod.spec.node_name and _admits(node, pod):
                 used, placed, allocatable = self._used_on(node), self._placed[node.name], node.status.allocatable
-                free = (_amount(allocatable.get(name, "0")) - used[name] - placed[name] for name in needs)
+                free = (millis_of(allocatable.get(name, "0")) - used[name] - placed[name] for name in needs)
                 if all(map(operator.le, needs.values(), free, strict=True)):
                     placed.update(needs)
                     return True

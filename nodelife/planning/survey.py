@@ -7,7 +7,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from lifecycle.kube import node_workloads, paths
+from lifecycle.kube import large_lists, node_workloads, paths
 from lifecycle.kube.api import Api
 from lifecycle.kube.volumes import local_volumes
 from lifecycle.kube.workloads import read_workloads
@@ -34,7 +34,7 @@ def _grouped(pods: Sequence[Pod], key: Callable[[Pod], str]) -> dict[str, list[P
 
 def read_all_pods(api: Api) -> Future[list[Pod]]:
     """In the background, as the server takes seconds to send those of a large cluster."""
-    reading = (pool := ThreadPoolExecutor(1)).submit(api.cached_items, paths.PODS, Pod)
+    reading = (pool := ThreadPoolExecutor(1)).submit(large_lists.cached_items, api, paths.PODS, Pod)
     pool.shutdown(wait=False)
     return reading
 
@@ -103,7 +103,8 @@ class Survey:
 
     def lack_of_room(self, node: Node, capacity: Capacity) -> list[Finding]:
         moving = (decision.pod for decision in self.decisions[node.name] if decision.action is PodAction.EVICT)
-        if not (homeless := [pod.key for pod in moving if pod.metadata.controller and not capacity.place(pod)]):
+        homeless = [pod.key for pod in moving if pod.metadata.controller and not capacity.place(pod)]
+        if not homeless:
             return []
         message = "no other node seems to have room, and pods that must keep serving would stay; add capacity first"
         return [Finding(join_truncated(homeless, 10), "NoRoom", f"{message}. This estimate ignores {IGNORED}")]

@@ -16,7 +16,7 @@ from lifecycle.kube.node_workloads import in_parallel
 from lifecycle.model import names
 from nodelife import manifests
 from nodelife.sandbox.stage import Stage, staged
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests import released
 
 MOST_OF_THE_RELEASE = 0.5

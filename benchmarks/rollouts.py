@@ -12,7 +12,7 @@ from lifecycle.kube import paths
 from lifecycle.kube.api import Json
 from lifecycle.model import names
 from nodelife.sandbox.stage import Stage, staged
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.world import World
 
 NODES, WIDTH, REBOOT_SECONDS, APPS, REPLICAS = 12, 3, 2, 6, 12

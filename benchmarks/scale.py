@@ -19,7 +19,7 @@ from lifecycle.model.objects import Node
 from nodelife.local.processes import Process, free_port
 from nodelife.local.service import LocalService
 from nodelife.sandbox.stage import SERVICE_USER, Stage, staged
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 SIZES, PODS_A_NODE = (500, 5000), 10
 SAMPLES, IDLE_SECONDS = 60, 20

@@ -1,6 +1,5 @@
 """What `nodelife install` puts in a cluster."""
 
-import time
 from collections.abc import Callable
 
 import msgspec
@@ -15,6 +14,7 @@ from lifecycle.model.signatures import signed
 from nodelife.admission import admission_policy
 from nodelife.crds import fleet_crd, node_group_crd
 from nodelife.roles import NAMESPACE, SERVICE_ACCOUNT, roles
+from nodelife.waiting import until
 
 CRD = "CustomResourceDefinition"
 WAIT_SECONDS = 60
@@ -105,8 +105,7 @@ def _is_applied(api: Api, manifest: Json) -> bool:
 
 
 def wait_until(is_done: Callable[[], bool], what: str) -> None:
-    deadline = time.monotonic() + WAIT_SECONDS
-    while not is_done():
-        if time.monotonic() > deadline:
-            raise NodelifeError(f"waited {WAIT_SECONDS} s for {what}. Run the command again")
-        time.sleep(0.1)
+    try:
+        until(is_done, WAIT_SECONDS, what)
+    except TimeoutError as error:
+        raise NodelifeError(f"{error}. Run the command again") from None

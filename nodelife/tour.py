@@ -13,7 +13,7 @@ from nodelife.local.processes import free_port
 from nodelife.sandbox.machines import Machines
 from nodelife.sandbox.readiness import Readiness
 from nodelife.sandbox.stage import Stage, staged
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 GROUP = "workers"
 NODES = [f"n{number}" for number in range(1, 7)]

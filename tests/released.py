@@ -7,7 +7,7 @@ from pathlib import Path
 from lifecycle.model import names
 from nodelife import manifests
 from nodelife.sandbox.stage import Stage
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 FORMAT_1 = "d568361"
 

@@ -7,7 +7,7 @@ import yaml
 
 from lifecycle.kube.api import APPLY, Json
 from nodelife.manifests import Definition, path_of
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 FOLDER = Path(os.environ.get("NODELIFE_TEST_UPSTREAM_CRDS") or Path(__file__).parents[2] / "shared" / "upstream-crds")
 VERSIONS = {

@@ -18,7 +18,7 @@ from nodelife.sandbox.machines import Machines
 from nodelife.sandbox.pods import Pod
 from nodelife.sandbox.readiness import Readiness
 from nodelife.sandbox.stage import SERVICE_USER
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 
 def most_out(states, among=None):

@@ -32,8 +32,8 @@ from nodelife.cli.drain_flags import (
 )
 from nodelife.cli.following import GIVE_UP_SECONDS, NO_SERVICE, Failures, Feed, Patience
 from nodelife.cli.hold_times import At, For, time_fields
-from nodelife.cli.holds import REQUEST_STANDS, is_picked_up, place, request_value, standing
 from nodelife.cli.parameters import Option
+from nodelife.cli.placing import is_picked_up, place, request_value, standing
 from nodelife.cli.serving import Local, refuse_later, served
 from nodelife.cli.shields import warn_if_unshielded
 from nodelife.cli.targets import (
@@ -167,7 +167,7 @@ def _follow(api: Api, asked: Sequence[Node], key: str, limit: float, screen: Lin
     results: dict[str, Result] = {}
     overdue_at: dict[str, float] = {}
     patience: Patience | None = Patience()
-    failures = Failures(REQUEST_STANDS)
+    failures = Failures()
     for seen in Feed(api).add(paths.NODES, asked):
         if seen and isinstance(node := seen.object, Node) and node.uid in values and node.uid not in results:
             progress = _progress(node, key, values[node.uid])

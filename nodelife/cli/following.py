@@ -103,6 +103,10 @@ class NoServiceError(NodelifeError):
     pass
 
 
+class FailingError(NodelifeError):
+    pass
+
+
 class Patience:
     """Says so when no service picks a request up."""
 
@@ -124,8 +128,7 @@ class Patience:
 class Failures:
     """Says why the service cannot serve a node, and gives up if that lasts."""
 
-    def __init__(self, advice: str) -> None:
-        self._advice = advice
+    def __init__(self) -> None:
         self._causes: dict[str, tuple[str, float]] = {}
 
     def __bool__(self) -> bool:
@@ -142,4 +145,4 @@ class Failures:
         """Not while other nodes are getting on."""
         lasting = {name: cause for name, (cause, at) in self._causes.items() if at + GIVE_UP_SECONDS < time.monotonic()}
         if lasting and len(lasting) >= awaited:
-            raise NodelifeError(f"{min(lasting)}: {lasting[min(lasting)].rstrip('.')}. {self._advice}")
+            raise FailingError(f"{min(lasting)}: {lasting[min(lasting)].rstrip('.')}")

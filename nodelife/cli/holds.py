@@ -1,96 +1,33 @@
-"""`nodelife cordon` and `nodelife uncordon`, and placing a hold of either kind."""
+"""`nodelife cordon` and `nodelife uncordon`."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Annotated, Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated
 
 from lifecycle.kube import paths
 from lifecycle.kube.api import Api
 from lifecycle.kube.node_workloads import in_parallel
-from lifecycle.kube.nodes import annotate, read_node
-from lifecycle.kube.users import user_name
-from lifecycle.model import limits, names
-from lifecycle.model.errors import NodelifeError, UsageError
+from lifecycle.kube.nodes import annotate
+from lifecycle.model import names
+from lifecycle.model.errors import UsageError
 from lifecycle.model.holds import HOLD_PREFIXES, Hold, is_hold, read_hold, read_holds
 from lifecycle.model.marks import marks_to_show
 from lifecycle.model.objects import Node
-from lifecycle.model.signatures import signed
-from lifecycle.model.text import digest, join_truncated, slug
+from lifecycle.model.text import join_truncated, slug
 from lifecycle.rules.node.ownership import has_foreign_cordon
 from nodelife.cli.common import Context, Kubeconfig, cluster, say
-from nodelife.cli.following import Failures, Feed, NoServiceError, Patience
+from nodelife.cli.following import FailingError, Failures, Feed, NoServiceError, Patience
 from nodelife.cli.hold_times import At, For, time_fields
 from nodelife.cli.parameters import Option
+from nodelife.cli.placing import is_picked_up, place, request_value, standing
 from nodelife.cli.serving import Local, refuse_later, require_service, served
-from nodelife.cli.shields import warn_if_unshielded, warn_of_neighbours
+from nodelife.cli.shields import warn_if_unshielded
 from nodelife.cli.stamping import stamped
 from nodelife.cli.targets import Holder, NodeNames, NodeSelector, NoWait, Reason, find_nodes, holder_name
 
-REQUEST_STANDS = "It stands until `nodelife uncordon` withdraws it"
 
-
-def request_value(api: Api, holder: str, reason: str, fields: Mapping[str, Any]) -> str:
-    given = {"reason": reason.strip(), "holder": "" if slug(holder) == holder else holder}
-    return signed(user_name(api), {name: value for name, value in given.items() if value} | dict(fields))
-
-
-def place(api: Api, nodes: Sequence[Node], key: str, values: Sequence[str]) -> list[Node]:
-    """Every request is checked before the first is written."""
-    for node, value in zip(nodes, values, strict=True):
-        if (hold := read_hold(key, value)).problem:
-            raise UsageError(hold.problem.removesuffix(". Correct the annotation or remove it"))
-        is_held = is_hold(key, node.annotations.get(key))
-        if hold.at and is_held and read_hold(key, node.annotations[key]).has_begun(api.present()):
-            raise NodelifeError(
-                f"{hold.holder} holds {node.name} now, and this would end that hold. Use another --holder"
-            )
-        if not is_held and len(read_holds(node.annotations)) >= limits.HOLDERS:
-            raise NodelifeError(f"{node.name} already has {limits.HOLDERS} holders, the limit. Release some first")
-    warn_of_neighbours(nodes)
-    return in_parallel(lambda one: annotate(api, paths.NODES, one[0], {key: one[1]}), zip(nodes, values, strict=True))
-
-
-@contextmanager
-def standing(
-    api: Api, nodes: Sequence[Node], key: str, values: Sequence[str], *, is_local: bool
-) -> Iterator[list[Node]]:
-    """Places requests to follow. One that nobody is left to serve is withdrawn, or it would strike long afterwards."""
-    require_service(api, is_local=is_local)
-    try:
-        yield place(api, nodes, key, values)
-    except BaseException as error:
-        if not (is_local or isinstance(error, NoServiceError | KeyboardInterrupt)):
-            raise
-        present = in_parallel(lambda node: read_node(api, node.name, node.uid), nodes)
-        placed = [
-            (before, now)
-            for before, now, value in zip(nodes, present, values, strict=True)
-            if now and now.annotations.get(key) == value
-        ]
-        unserved = [
-            (before, now) for before, now in placed if is_local or not is_picked_up(now, key, now.annotations[key])
-        ]
-        if isinstance(error, KeyboardInterrupt) and unserved != placed:  # a service is at work
-            raise
-        # The holder's earlier request, if they had one, stands again.
-        in_parallel(lambda one: annotate(api, paths.NODES, one[1], {key: one[0].annotations.get(key)}), unserved)
-        if not isinstance(error, NodelifeError):
-            say("The request is withdrawn, as no service would go on with it.", error=True)
-            raise SystemExit(130) if isinstance(error, KeyboardInterrupt) else error from None
-        which = "" if unserved == placed else f" for {join_truncated(now.name for _, now in unserved)}"
-        said = f"{str(error).removesuffix(f'. {REQUEST_STANDS}')}, so it is withdrawn{which}"
-        raise (
-            (NoServiceError if isinstance(error, NoServiceError) else NodelifeError)(said) if placed else error
-        ) from None
-
-
-def is_picked_up(node: Node, key: str, value: str) -> bool:
-    return marks_to_show(node).holds.get(key) == digest(value)
-
-
-def _once(api: Api, nodes: Sequence[Node], is_done: Callable[[Node], bool], advice: str) -> Iterator[Node]:
-    waiting, patience, failures = {node.uid for node in nodes}, Patience(), Failures(advice)
+def _once(api: Api, nodes: Sequence[Node], is_done: Callable[[Node], bool]) -> Iterator[Node]:
+    waiting, patience, failures = {node.uid for node in nodes}, Patience(), Failures()
     for seen in Feed(api).add(paths.NODES, nodes) if nodes else ():
         if seen and isinstance(node := seen.object, Node) and node.uid in waiting:
             if seen.is_gone or is_done(node):
@@ -129,7 +66,7 @@ def cordon(
 
     def request(is_local: bool) -> None:
         with standing(api, found, key, values, is_local=is_local) as asked:
-            for node in _once(api, asked, is_served, REQUEST_STANDS):
+            for node in _once(api, asked, is_served):
                 say(f"{node.name}: cordoned by {holder} {hold.period}".rstrip())
         warn_if_unshielded(api, asked)
 
@@ -197,11 +134,11 @@ def uncordon(
         try:
             if not no_wait and any(map(_awaits_release, released)):
                 require_service(api, is_local=is_local)
-            for node in released if no_wait else _once(api, released, lambda one: not _awaits_release(one), advice):
+            for node in released if no_wait else _once(api, released, lambda one: not _awaits_release(one)):
                 why = f"released, and still cordoned: {_why_cordoned(node)}"
                 say(f"{node.name}: {why if node.spec.unschedulable else 'uncordoned'}")
-        except NoServiceError as error:
-            raise NoServiceError(f"{error}. {advice}") from None
+        except (NoServiceError, FailingError) as error:
+            raise type(error)(f"{error}. {advice}") from None
 
     served(request, api, found, kubeconfig, local=local)
     if any(node.spec.unschedulable for node in untouched):

@@ -64,7 +64,7 @@ def up(
     from nodelife.local.files import private_folder
     from nodelife.local.processes import free_port
     from nodelife.local.servers import PrivateServers
-    from nodelife.local.service import LocalService, pinned_cluster
+    from nodelife.local.service import LocalService, environment_for
 
     given = read_settings(os.environ)
     observe_only = observe_only or given.observe_only
@@ -89,13 +89,7 @@ def up(
             say("Only recording: nothing is written to the cluster.")
         elif (holder := lease.claim(api, own_id, take_over=take_over)) != own_id:
             say(f"Only recording: the database {holder} acts on this cluster. `nodelife take-over` changes that.")
-        env = {
-            **os.environ,
-            "NODELIFE_DATABASE_URL": database_url,
-            "NODELIFE_BROKER_URL": broker_url,
-            "NODELIFE_OBSERVE_ONLY": str(observe_only).lower(),
-            **pinned_cluster(api, kubeconfig),
-        }
+        env = environment_for(api, kubeconfig, database_url, broker_url, observe_only=observe_only)
         service = LocalService(data_dir() / "logs", env, workers=workers, web_port=port or free_port())
         stack.enter_context(service)
         say(f"Web page: {service.link}\nLogs: {service.logs}\nRunning. Ctrl-C stops it.")

@@ -1,8 +1,6 @@
 """The service of `--local`: it acts on a few nodes, for as long as one command lasts."""
 
-import os
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -19,7 +17,8 @@ from lifecycle.store.migrate import migrate
 from nodelife.local.discovery import data_dir
 from nodelife.local.files import private_folder, write_private
 from nodelife.local.servers import PrivateServers
-from nodelife.local.service import LocalService, pinned_cluster
+from nodelife.local.service import LocalService, environment_for
+from nodelife.waiting import until
 
 START_SECONDS = 120  # for the first list of a large cluster
 FINISH_SECONDS = 10
@@ -44,14 +43,8 @@ def serving(api: Api, kubeconfig: str | None, nodes: Sequence[str]) -> Iterator[
             yield False
             return
         private_folder(logs := data_dir() / "logs")
-        env = {
-            **os.environ,
-            **pinned_cluster(api, kubeconfig),
-            "NODELIFE_DATABASE_URL": servers.database_url,
-            "NODELIFE_BROKER_URL": servers.broker_url,
-            "NODELIFE_OBSERVE_ONLY": "false",
-            "NODELIFE_ONLY_NODES_FILE": str(write_private(data_dir() / "nodes", "\n".join(nodes))),
-        }
+        env = environment_for(api, kubeconfig, servers.database_url, servers.broker_url, observe_only=False)
+        env["NODELIFE_ONLY_NODES_FILE"] = str(write_private(data_dir() / "nodes", "\n".join(nodes)))
         stack.enter_context(_repeating(lambda: lease.borrow(api, own_id)))
         service = stack.enter_context(LocalService(logs, env, workers=1))
         stack.enter_context(_repeating(service.start))  # whatever has died
@@ -85,10 +78,10 @@ def _finish(api: Api, store: Store, nodes: Sequence[str]) -> None:
 
 
 def _await(store: Store, is_met: Callable[[Tx], bool], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
+    def ask() -> bool:
         with store.statements() as tx:
-            if is_met(tx):
-                return True
-        time.sleep(0.02)
+            return is_met(tx)
+
+    with suppress(TimeoutError):
+        return until(ask, seconds)
     return False

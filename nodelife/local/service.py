@@ -27,11 +27,18 @@ def isolated_environment(kubeconfig: Path, database_url: str, broker_url: str) -
     }
 
 
-def pinned_cluster(api: Api, kubeconfig: str | None) -> dict[str, str]:
+def environment_for(
+    api: Api, kubeconfig: str | None, database_url: str, broker_url: str, *, observe_only: bool
+) -> dict[str, str]:
     """A process that restarts after `kubectl config use-context` must come back to the cluster that was named."""
-    return {
-        name: value for name, value in (("KUBECONFIG", kubeconfig), ("NODELIFE_CONTEXT", api.context.name)) if value
+    own = {
+        "KUBECONFIG": kubeconfig,
+        "NODELIFE_CONTEXT": api.context.name,
+        "NODELIFE_DATABASE_URL": database_url,
+        "NODELIFE_BROKER_URL": broker_url,
+        "NODELIFE_OBSERVE_ONLY": str(observe_only).lower(),
     }
+    return os.environ | {name: value for name, value in own.items() if value}
 
 
 class LocalService:

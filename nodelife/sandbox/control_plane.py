@@ -18,7 +18,7 @@ from nodelife.local.files import private_folder
 from nodelife.local.processes import LOOPBACK, Process, free_port
 from nodelife.sandbox import audit_log, components
 from nodelife.sandbox.credentials import CONTROLLER_MANAGER, KUBELET, SCHEDULER, Credentials
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 SERVICE_ACCOUNT = "system:serviceaccount:"
 KUBECTL_SECONDS = 120

@@ -12,7 +12,7 @@ from lifecycle.kube import paths
 from lifecycle.kube.api import Api, Page
 from lifecycle.kube.errors import ApiError, UnreachableError
 from nodelife.sandbox.pods import Pod
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 
 class Readiness:

@@ -16,7 +16,7 @@ from nodelife import manifests, roles
 from nodelife.local.servers import PrivateServers
 from nodelife.local.service import COMMAND, LocalService, isolated_environment
 from nodelife.sandbox.cluster import Sandbox
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 SERVICE_USER = f"system:serviceaccount:{roles.NAMESPACE}:{roles.SERVICE_ACCOUNT}"
 

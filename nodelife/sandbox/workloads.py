@@ -11,7 +11,7 @@ from nodelife.sandbox.control_plane import ControlPlane
 from nodelife.sandbox.hosts import Hosts
 from nodelife.sandbox.manifests import PodOptions
 from nodelife.sandbox.pods import Pod
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 # An unschedulable pod or a failing budget is often only a controller's stale cache. After this long, believe it.
 PATIENCE_SECONDS = 3

@@ -9,7 +9,7 @@ import urllib3
 import yaml
 
 from nodelife.local.processes import LOOPBACK, Process, free_port, listening
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 FIRING = 'ALERTS{alertstate="firing",severity="critical"}'
 

@@ -14,7 +14,7 @@ from lifecycle.model.gates import Gate
 from nodelife import manifests
 from nodelife.local.processes import LOOPBACK, free_port
 from nodelife.sandbox.control_plane import ControlPlane
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.automation import alerts
 from tests.automation.alerts import FIRING, endpoint
 from tests.scenarios.rolling import STALE, updated, wait_rolled

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from lifecycle.model import names
 from lifecycle.model.provider import Outcome
 from lifecycle.rules.operation.providers import target_of
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.automation.bmc import PASSWORD, emulated
 from tests.providers.asking import ask, intent, provider
 

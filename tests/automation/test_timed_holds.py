@@ -10,7 +10,7 @@ from lifecycle.model import names
 from lifecycle.model.errors import UsageError
 from lifecycle.model.text import format_rfc3339, parse_rfc3339
 from nodelife.history.times import read_start
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 NOW = datetime(2027, 1, 7, 21, 30, tzinfo=UTC)  # a Thursday
 

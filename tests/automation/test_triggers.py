@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from lifecycle.model import names
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.scenarios.rolling import STALE, updated
 
 GPU = {"name": "gpu", "when": {"condition": "GpuFault"}, "action": "Drain"}

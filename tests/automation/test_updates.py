@@ -10,7 +10,7 @@ from lifecycle.kube import paths
 from lifecycle.kube.api import STRATEGIC, Json
 from lifecycle.model import names
 from nodelife.sandbox.pods import FINISH
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.scenarios.rolling import updated
 
 AUTOMATIC, REBOOT_REQUIRED = {"start": "Automatic"}, {"rebootRequired": True}

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from lifecycle.model import names
 from nodelife.local.processes import free_port
 from nodelife.sandbox.machines import Machines
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 ZONES = ("eu-west-1a", "eu-west-1b", "eu-west-1c")
 POOLS = {"web": 9, "db": 3, "batch": 6}

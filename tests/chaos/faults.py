@@ -13,7 +13,7 @@ from nodelife.local.processes import free_port
 from nodelife.sandbox import audit_log, components
 from nodelife.sandbox.proxy import Proxy
 from nodelife.sandbox.stage import SERVICE_USER
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.faults import odd_objects
 from tests.faults.dripping import Dripping
 from tests.servers.postgres import Pair, read_only

@@ -8,7 +8,7 @@ import threading
 from collections import Counter, defaultdict
 from datetime import UTC, datetime, timedelta
 
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.chaos import services
 from tests.chaos.rounds import MAX_UNAVAILABLE
 

@@ -8,7 +8,7 @@ from random import Random
 
 from lifecycle.model import names
 from nodelife.sandbox.stage import staged
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.chaos.faults import FAULTS, Target
 from tests.chaos.observer import Observer
 from tests.chaos.rounds import Round

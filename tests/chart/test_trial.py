@@ -14,7 +14,7 @@ from lifecycle.model import names
 from lifecycle.model.workloads import Pod
 from nodelife.local.binaries import programs
 from nodelife.local.service import COMMAND
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.chart import dns
 from tests.nodes.apps import MOVABLE
 from tests.nodes.checks import outages

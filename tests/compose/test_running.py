@@ -6,7 +6,7 @@ from http.client import HTTPConnection
 import pytest
 
 from nodelife.local.processes import LOOPBACK
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 pytestmark = pytest.mark.timeout(900)  # the first test also builds the image
 

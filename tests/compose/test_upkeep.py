@@ -11,7 +11,7 @@ from lifecycle.kube.api import Json
 from lifecycle.model import names
 from lifecycle.model.objects import Node
 from nodelife.sandbox.machines import Machines
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.compose.relay import relay
 from tests.compose.stack import ROOT
 

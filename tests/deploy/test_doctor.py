@@ -10,7 +10,7 @@ import pytest
 
 from nodelife.local.processes import LOOPBACK, Process
 from nodelife.local.servers import PrivateServers
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 SERVICE_ACCOUNT = "system:serviceaccount:nodelife:nodelife"
 

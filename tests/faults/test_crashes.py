@@ -6,7 +6,7 @@ import pytest
 import redis
 
 from lifecycle.model import names
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 RECOVERY_SECONDS = 15
 

@@ -6,7 +6,7 @@ from lifecycle.kube import lease
 from lifecycle.model import names
 from nodelife.sandbox.cluster import Sandbox
 from nodelife.sandbox.stage import Stage
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.world import World
 
 

@@ -13,7 +13,7 @@ from lifecycle.model.errors import DeferredError, NodelifeError
 from lifecycle.model.provider import Outcome, Target
 from lifecycle.model.work import admission, machines
 from lifecycle.providers import guard
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.faults.dripping import Dripping
 from tests.providers.asking import ask, provider
 from tests.sandbox.admission import SilentWebhook

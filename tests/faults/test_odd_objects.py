@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from lifecycle.model import names
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.faults import odd_objects
 from tests.sandbox.admission import CordonWebhook
 

@@ -8,7 +8,7 @@ from lifecycle.model import names
 from lifecycle.model.workloads import Pod
 from nodelife.sandbox.proxy import Proxy
 from nodelife.sandbox.stage import SERVICE_USER
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 
 def test_rows_are_in_the_order_of_events_although_the_node_stream_is_behind(world, running):

@@ -15,7 +15,7 @@ from lifecycle.kube.server_clock import ServerClock
 from lifecycle.kube.transport import Transport
 from lifecycle.model.errors import NodelifeError
 from nodelife.local.processes import LOOPBACK
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 
 class Handler(BaseHTTPRequestHandler):

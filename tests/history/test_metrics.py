@@ -17,7 +17,7 @@ from lifecycle.store import schema, totals
 from lifecycle.store.connections import connect
 from lifecycle.store.database import Store
 from nodelife.local.processes import LOOPBACK, Process, free_port, listening
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.history.incident import add_group, incident
 from tests.history.serving import fetch
 from workers.metrics import Meter

@@ -16,7 +16,7 @@ from lifecycle.model import names
 from lifecycle.store.connections import connect
 from lifecycle.store.roles import Role, grant_roles
 from nodelife.sandbox.machines import Machines
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.history.hook import listening
 from tests.history.manual import ROOT, examples
 from tests.history.recording import HOSTILE

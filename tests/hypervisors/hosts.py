@@ -14,7 +14,7 @@ from lifecycle.model.hypervisor import signal_name
 from nodelife.manifests import Definition
 from nodelife.sandbox.pods import timestamp
 from nodelife.sandbox.stage import SERVICE_USER
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests import upstream
 from tests.world import World
 

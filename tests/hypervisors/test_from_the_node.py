@@ -5,7 +5,7 @@ import pytest
 from lifecycle.kube import paths
 from lifecycle.kube.api import Json
 from lifecycle.kube.errors import ApiError
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.hypervisors.hosts import LIFECYCLE, OPENSTACK, VIRT_DRIVER, conditions_of
 
 AGGREGATES = "nova.openstack.cloud.sap/aggregates"

@@ -5,7 +5,7 @@ import pytest
 from lifecycle.kube import paths
 from lifecycle.kube.api import APPLY, Api, Json
 from lifecycle.model import names
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.hypervisors.hosts import BUDGETS, FLEET, HYPERVISORS, OFFBOARDING, SIGNAL, conditions_of
 
 

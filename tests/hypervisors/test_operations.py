@@ -4,7 +4,7 @@ import pytest
 
 from lifecycle.kube import paths
 from lifecycle.model import names
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.hypervisors.hosts import OFFBOARDING, VIRT_DRIVER
 
 EVERY_PERMISSION = {

@@ -7,7 +7,7 @@ from lifecycle.model import names
 from nodelife import manifests
 from nodelife.sandbox.proxy import Proxy
 from nodelife.sandbox.stage import SERVICE_USER
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.hypervisors.hosts import (
     CRD,
     FLEET,

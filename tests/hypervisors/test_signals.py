@@ -3,7 +3,7 @@
 import pytest
 
 from lifecycle.kube.api import APPLY, Json
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.hypervisors.hosts import (
     BUDGETS,
     DEPLOYMENTS,

@@ -13,7 +13,7 @@ from lifecycle.kube import lease
 from lifecycle.model import names
 from nodelife.local.service import COMMAND
 from nodelife.sandbox.cluster import Sandbox
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 HOLD = names.DRAIN_PREFIX + "alice"
 

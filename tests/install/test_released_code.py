@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from lifecycle.model import names
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.released import FORMAT_1, installed, unpack
 from tests.scenarios.rolling import STALE
 from tests.world import World

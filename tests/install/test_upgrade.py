@@ -13,7 +13,7 @@ from lifecycle.rules.operation import node_return
 from lifecycle.store.formats import open_operation
 from nodelife.crds import node_group_crd
 from nodelife.manifests import path_of
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.rules import making
 
 OPERATION = "0c0ffee0-0000-5000-8000-000000000000"

@@ -4,7 +4,7 @@ import base64
 
 from lifecycle.kube.api import Json
 from nodelife.sandbox.manifests import owner_reference
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.neighbours.loop import Loop, change, is_deleting
 from tests.upstream import apply_crd, stand_in
 

@@ -9,7 +9,7 @@ from lifecycle.kube.errors import ApiError
 from lifecycle.providers.karpenter import NODE_CLAIMS, NODE_POOLS
 from nodelife.sandbox.manifests import owner_reference
 from nodelife.sandbox.pods import timestamp
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.neighbours.loop import (
     Loop,
     add_taint,

@@ -12,7 +12,7 @@ from lifecycle.model import names
 from nodelife import manifests
 from nodelife.sandbox.cluster import Sandbox
 from nodelife.sandbox.stage import SERVICE_USER
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.neighbours.machine_pool import NEW
 
 SHIELD = "cluster.x-k8s.io/skip-remediation"

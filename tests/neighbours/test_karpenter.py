@@ -7,7 +7,7 @@ import pytest
 from lifecycle.kube import paths
 from lifecycle.kube.api import Json
 from lifecycle.model import names
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.neighbours.node_pool import DO_NOT_DISRUPT
 
 PROVIDER = {"provider": {"karpenter": {}}}

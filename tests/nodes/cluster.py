@@ -14,7 +14,7 @@ from nodelife.local.servers import PrivateServers
 from nodelife.sandbox.control_plane import ControlPlane
 from nodelife.sandbox.credentials import Credentials
 from nodelife.sandbox.stage import Stage
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.nodes import enclosure, network
 from tests.nodes.machine import Machine
 

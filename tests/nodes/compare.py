@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nodelife.sandbox.stage import Stage
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.nodes.apps import DATABASE, MOVABLE, UNEVICTABLE, App
 from tests.nodes.cluster import NODES, REBOOT_GROUP, staged
 from tests.nodes.deploying import deploy, wait_until_whole

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from lifecycle.kube import paths
 from lifecycle.kube.api import Json
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.nodes.apps import App, manifests, volume_path
 from tests.nodes.cluster import NODES, RealCluster
 

@@ -10,7 +10,7 @@ from lifecycle.kube import paths
 from lifecycle.kube.api import Json
 from lifecycle.model import names
 from nodelife.local.binaries import program_of, programs
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.automation.alerts import prometheus
 from tests.automation.bmc import emulated
 from tests.history.hook import listening

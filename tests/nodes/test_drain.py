@@ -7,7 +7,7 @@ from lifecycle.kube import paths
 from lifecycle.kube.api import Json
 from nodelife.local.processes import Process
 from nodelife.local.service import COMMAND
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.nodes import images
 from tests.nodes.apps import LONE, MOVABLE, PRE_STOP_SECONDS
 from tests.nodes.checks import detached_pods, outages

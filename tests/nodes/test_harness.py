@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from nodelife.local.processes import LOOPBACK
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.nodes import boot, cgroups, enclosure, traffic
 from tests.nodes.machine import Machine
 

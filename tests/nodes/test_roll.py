@@ -5,7 +5,7 @@ import pytest
 from lifecycle.kube import paths
 from lifecycle.kube.api import Json
 from lifecycle.model import names
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.nodes.apps import DATABASE, MOVABLE, PORT, fragile_agent
 from tests.nodes.checks import detached_pods, outages, unfinished_jobs
 from tests.nodes.cluster import NODES, REBOOT_GROUP

@@ -10,7 +10,7 @@ from lifecycle.model.provider import Outcome, Run, Target
 from lifecycle.providers.job import job_for, job_name
 from lifecycle.providers.table import unapplied
 from nodelife.sandbox.pods import FINISH
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.providers.asking import ask, intent, provider
 
 JOBS = "/apis/batch/v1/namespaces/nodelife/jobs"

@@ -8,7 +8,7 @@ from lifecycle.kube.api import Json
 from lifecycle.model import names
 from lifecycle.model.provider import Outcome, Target
 from lifecycle.providers import cluster_api, gardener
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.providers.asking import ask, intent, provider, scale_down
 from tests.upstream import VERSIONS, install_crds
 

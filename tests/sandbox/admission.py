@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from lifecycle.kube.api import MERGE, Json
 from lifecycle.kube.errors import ApiError
 from nodelife.local.processes import LOOPBACK
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
 

@@ -8,7 +8,7 @@ from lifecycle.kube.errors import ApiError
 from nodelife.sandbox import pods
 from nodelife.sandbox.kubelet import Kubelet
 from nodelife.sandbox.proxy import Proxy
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.sandbox.admission import EvictionWebhook
 
 

@@ -5,7 +5,7 @@ import urllib3
 
 from lifecycle.kube.api import Json
 from nodelife.sandbox.machines import SIGNATURE_HEADER, Machines, signature
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 
 @pytest.fixture

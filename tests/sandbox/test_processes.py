@@ -8,7 +8,7 @@ import pytest
 
 from lifecycle.model.errors import NodelifeError
 from nodelife.local.processes import Process
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 OWNER = """
 import sys, time

@@ -1,7 +1,7 @@
 """What the tests of rolling updates share."""
 
 from lifecycle.model import names
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 STALE = {names.NEEDS_UPDATE: "false"}  # presence counts, whatever the value
 CLAIM = {

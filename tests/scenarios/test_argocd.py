@@ -8,7 +8,7 @@ from lupa.lua51 import LuaRuntime
 from lifecycle.kube import paths
 from lifecycle.kube.api import Json
 from lifecycle.model import names
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.scenarios.rolling import STALE
 
 (SCRIPT,) = yaml.safe_load((Path(__file__).parents[2] / "deploy/argocd/health.yaml").read_text())["data"].values()

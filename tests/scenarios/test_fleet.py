@@ -8,7 +8,7 @@ from lifecycle.kube import paths
 from lifecycle.kube.api import Json
 from lifecycle.model import names
 from nodelife import manifests
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.upstream import install_crds
 from tests.world import World, most_out
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from lifecycle.model import names
 from lifecycle.model.text import format_rfc3339, parse_rfc3339
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 QUICK = {"timeout": "300ms", "maxUnhealthy": "100%"}
 REPAIR = QUICK | {"repair": True}

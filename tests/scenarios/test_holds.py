@@ -5,7 +5,7 @@ import json
 import pytest
 
 from lifecycle.model import limits, names
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 
 def test_a_drain_cordons_evicts_reports_and_is_undone(world):

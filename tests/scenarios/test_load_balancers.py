@@ -1,7 +1,7 @@
 """A node leaves the load balancers only once no pod that must still serve depends on it."""
 
 from lifecycle.model import names
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.scenarios.rolling import STALE
 
 LOCAL = {"type": "LoadBalancer", "externalTrafficPolicy": "Local"}

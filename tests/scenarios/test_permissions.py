@@ -12,7 +12,7 @@ from lifecycle.model.holds import DrainOptions, read_hold
 from lifecycle.model.policy import DrainPolicy, OnTimeout
 from lifecycle.model.termination import Termination
 from nodelife import admission, manifests
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 HOLD = names.DRAIN_PREFIX + "bob"
 RBAC = "/apis/rbac.authorization.k8s.io/v1"

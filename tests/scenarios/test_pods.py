@@ -12,7 +12,7 @@ from lifecycle.model import names
 from lifecycle.model.audit import Actor
 from lifecycle.model.effects import Removal
 from lifecycle.model.workloads import Pod
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 SCRATCH = {"volumes": [{"name": "scratch", "emptyDir": {}}]}
 

@@ -6,7 +6,7 @@ import yaml
 from lifecycle.kube import paths
 from lifecycle.kube.api import Json
 from lifecycle.model import names
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.scenarios.rolling import STALE, updated, wait_rolled
 
 EVICTABLE = {names.SAFE_TO_EVICT: "true"}

@@ -2,7 +2,7 @@
 
 from lifecycle.kube import paths
 from lifecycle.kube.api import Json
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 
 def test_others_changes_are_recorded_and_nothing_is_written(world):

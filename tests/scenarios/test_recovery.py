@@ -8,7 +8,7 @@ from lifecycle.kube import paths
 from lifecycle.kube.api import Json
 from lifecycle.model import names
 from nodelife.sandbox.pods import AFTER_REBOOT, FINISH, STOP_SECONDS, Pod
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.scenarios.rolling import CLAIM, STALE, updated, wait_rolled
 
 CRITICAL = {"priorityClassName": "system-node-critical"}

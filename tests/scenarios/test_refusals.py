@@ -6,7 +6,7 @@ import pytest
 
 from lifecycle.kube import paths
 from lifecycle.model import names
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.sandbox.admission import EvictionWebhook
 
 

@@ -6,7 +6,7 @@ from lifecycle.kube import paths
 from lifecycle.kube.api import STRATEGIC, Json
 from lifecycle.model import names
 from nodelife.sandbox.pods import START_SECONDS
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 
 def stranded(world, **options):

@@ -8,7 +8,7 @@ from lifecycle.kube import paths
 from lifecycle.kube.api import Json
 from lifecycle.model import names
 from lifecycle.model.view import NEXT_IN_LINE
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.scenarios.rolling import STALE, updated, wait_rolled
 from tests.world import most_out
 

@@ -1,7 +1,7 @@
 """The commands that stop and restart a roll. The decisions behind them are in `tests/simulation`."""
 
 from lifecycle.model import names
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.scenarios.rolling import STALE, updated, wait_rolled
 
 

@@ -5,7 +5,7 @@ import time
 from lifecycle.kube import paths
 from lifecycle.kube.api import Json
 from lifecycle.model import names
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 
 def costs(world, node):

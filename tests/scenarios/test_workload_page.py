@@ -8,7 +8,7 @@ from lifecycle.kube import paths
 from lifecycle.kube.api import Json
 from lifecycle.model import names
 from nodelife.sandbox.stage import SERVICE_USER
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.history.serving import fetch, serving
 from tests.scenarios.rolling import STALE, wait_rolled
 from tests.world import World

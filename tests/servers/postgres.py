@@ -14,7 +14,7 @@ from lifecycle.store.connections import connect
 from nodelife.local import postgres
 from nodelife.local.binaries import programs
 from nodelife.local.processes import LOOPBACK, Process, free_port, listening
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 _AS_OWNER = {"user": postgres.UNPRIVILEGED} if os.geteuid() == 0 else {}
 

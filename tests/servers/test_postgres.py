@@ -14,7 +14,7 @@ from lifecycle.store.database import Store
 from lifecycle.store.migrate import OLDEST_POSTGRES
 from nodelife.local.binaries import Package
 from nodelife.local.processes import Process
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 from tests.servers.postgres import Pair, pgbouncer, read_only
 
 

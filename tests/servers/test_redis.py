@@ -10,7 +10,7 @@ from lifecycle.model import names
 from nodelife.local.binaries import Package, programs
 from nodelife.local.processes import LOOPBACK, Process, free_port, listening
 from nodelife.sandbox.credentials import Credentials
-from nodelife.sandbox.waiting import until
+from nodelife.waiting import until
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Polling, for code that drives a sandbox."""
+"""Polling."""
 
 import time
 from collections.abc import Callable

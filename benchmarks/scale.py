@@ -10,6 +10,7 @@ from statistics import median
 
 import msgspec
 
+from benchmarks import features
 from benchmarks.figures import Goals, cpu_seconds, peak_megabytes, print_table, progress, seconds_of
 from lifecycle.kube import paths
 from lifecycle.kube.api import Json
@@ -18,6 +19,7 @@ from lifecycle.model import names
 from lifecycle.model.objects import Node
 from nodelife.local.processes import Process, free_port
 from nodelife.local.service import LocalService
+from nodelife.sandbox.machines import Machines
 from nodelife.sandbox.stage import SERVICE_USER, Stage, staged
 from nodelife.waiting import until
 
@@ -32,11 +34,13 @@ COMMANDS = [
     "plan {node}",
     "plan --group all --all",
     "cordon {node}",
+    "cordon {node} --for 1h",
     "uncordon {node}",
     "drain {node}",
     "uncordon {node} --all-holders",
     "audit --node {node}",
     "audit --since 1h",
+    "audit --namespace default",
     "who-cordoned {node}",
     "nodes-at now",
     "report",
@@ -129,10 +133,10 @@ def _while_busy(stage: Stage, nodes: list[str]) -> Iterator[str]:
         yield node
 
 
-def _resync(stage: Stage, nodes: list[str], figures: Figures) -> None:
+def _resync(stage: Stage, spec: Json, nodes: list[str], figures: Figures) -> None:
     """A new group makes every node due, and each needs a write."""
     began = time.perf_counter()
-    stage.add_group("all", {"provider": {"webhook": {"url": "http://127.0.0.1:1/never-called"}}})
+    stage.add_group("all", spec)
     until(lambda: list(_while_busy(stage, nodes[:1])), what="the backlog")
     figures.resync_latency = latency(stage, names.CORDON_PREFIX + "bench", _while_busy(stage, nodes))
     stage.wait_idle(600)
@@ -161,8 +165,9 @@ def measure(size: int) -> Figures:
         progress(f"creating {size} nodes and {size * PODS_A_NODE} pods")
         nodes = fill(stage, size)
         figures.kopf_latency = kopf_latency(stage, nodes[: SAMPLES + 1])
+        alone = features.without_a_service(stage, nodes[400:403])
         began = time.perf_counter()
-        with stage.service() as service:
+        with stage.service() as service, Machines(stage.box, reboot_seconds=0) as machines:
             stage.wait_idle(120)
             figures.start_seconds = time.perf_counter() - began
             first_report = "SELECT 1 FROM transitions WHERE kind = 'Fleet' AND action = 'condition'"
@@ -174,10 +179,11 @@ def measure(size: int) -> Figures:
             figures.restart_rows = _rows(stage) - rows
             figures.latency = latency(stage, names.DRAIN_PREFIX + "bench", nodes[100 : 100 + SAMPLES])
             stage.wait_idle(120)
-            _resync(stage, nodes[200 : 200 + SAMPLES], figures)
+            _resync(stage, spec := features.group_spec(machines.url), nodes[200 : 200 + SAMPLES], figures)
             figures.megabytes = max(figures.megabytes, peak_megabytes(service.watchers[0]))
             with stage.service(workers=0, watchers=0, web_port=free_port()) as web:
                 figures.timings = _time_interfaces(stage, web.link, nodes[300:303])
+            figures.timings |= alone | features.with_a_service(stage, spec, nodes[410:])
     return figures
 
 

@@ -29,18 +29,28 @@ class Route(NamedTuple):
 
 
 def route_to(context: Context, certificate_and_key: bytes) -> Route:
-    proxy = proxy_for(context).replace("socks5://", "socks5h://", 1)  # as in Go, the proxy looks the name up
-    options = _ALWAYS | {pycurl.PROXY: proxy} | _trust(context)
-    if proxy.startswith("https:"):
-        options |= _system_authorities(pycurl.PROXY_CAINFO, pycurl.PROXY_CAPATH)
+    if not context.host.isprintable():
+        raise ValueError("its server has an odd character in it")
+    options = _ALWAYS | _through(proxy_for(context)) | _trust(context)
     if certificate_and_key:
         options |= {pycurl.SSLCERT_BLOB: certificate_and_key, pycurl.SSLKEY_BLOB: certificate_and_key}
     server, name = urlsplit(context.host), context.cluster.tls_server_name
     if not (name and server.scheme == "https"):
         return Route(context.host, [], options)
     # libcurl checks the certificate against the URL's host, so that becomes the name, and it connects elsewhere.
-    options[pycurl.CONNECT_TO] = [f"::{_bracketed(server.hostname or '')}:{server.port or 443}"]
+    options[pycurl.CONNECT_TO] = [f"::{_bracketed(server.hostname or '')}:{server.port or 443}".encode()]
     return Route(server._replace(netloc=_bracketed(name)).geturl(), [f"Host: {server.netloc}"], options)
+
+
+def _through(proxy: str) -> Options:
+    """The login is kept out of the URL, which libcurl quotes in its errors."""
+    scheme, separator, rest = proxy.partition("://") if "://" in proxy else ("", "", proxy)
+    login, _, address = rest.rpartition("@")
+    scheme = "socks5h" if scheme == "socks5" else scheme  # as in Go, the proxy looks the name up
+    options: Options = {pycurl.PROXY: (scheme + separator + address).encode()}
+    if login:
+        options[pycurl.PROXYUSERPWD] = login.encode()  # libcurl undoes its percent signs
+    return options | (_system_authorities(pycurl.PROXY_CAINFO, pycurl.PROXY_CAPATH) if scheme == "https" else {})
 
 
 def _bracketed(host: str) -> str:
@@ -60,7 +70,8 @@ def _system_authorities(file: int, folder: int) -> Options:
     import ssl
 
     found = ssl.get_default_verify_paths()
-    return {file: found.cafile, folder: found.capath} if found.cafile or found.capath else {}
+    given = {file: found.cafile, folder: found.capath}
+    return {option: path and os.fsencode(path) for option, path in given.items()} if any(given.values()) else {}
 
 
 def proxy_for(context: Context) -> str:

@@ -4,16 +4,19 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
+from lifecycle.kube import deadlines
 from lifecycle.kube.api import Api, Page
 from lifecycle.model.decoding import decode
 
+LIMIT_SECONDS = 120
 PIECE_BYTES = 1 << 20
 _BETWEEN_ITEMS = b'},{"metadata":{'  # its quotes would be escaped inside a string
 _OPENING = b'{"metadata":{},"items":['
 
 
 def cached_items[T](api: Api, path: str, kind: type[T]) -> list[T]:
-    return list(items_in(api.stream(path, {"resourceVersion": "0"}, is_large=True), kind))
+    with deadlines.within(LIMIT_SECONDS):
+        return list(items_in(api.stream(path, {"resourceVersion": "0"}, is_large=True), kind))
 
 
 def items_in[T](chunks: Iterable[bytes], kind: type[T]) -> Iterator[T]:

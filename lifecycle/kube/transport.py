@@ -1,11 +1,13 @@
 """HTTP to one API server, through libcurl. It takes a third of urllib3's CPU, and its timeout covers a whole call."""
 
 import itertools
+import select
 import threading
 import time
 import zlib
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import pycurl
@@ -15,10 +17,12 @@ from lifecycle.kube.connection_options import route_to
 from lifecycle.kube.errors import UnreachableError
 from lifecycle.kube.kubeconfig import Context
 from lifecycle.kube.server_clock import ServerClock
+from lifecycle.model.errors import NodelifeError
 
 IDLE_CONNECTIONS = 64
-CONNECT_SECONDS = 3
+CONNECT_SECONDS = 8  # with the name look-up, where a dead name server costs 5 s
 READ_SECONDS = 15  # the server may spend 11 s retrying one eviction against its budget
+_BAD_CREDENTIALS = (pycurl.E_SSL_CERTPROBLEM, pycurl.E_SSL_CACERT_BADFILE, pycurl.E_BAD_FUNCTION_ARGUMENT)
 _GZIP = b"\x1f"  # its first byte, which no text begins with
 
 
@@ -46,7 +50,7 @@ class Transport:
         """Returns the list that the body will go into."""
         chunks: list[bytes] = []
         curl.setopt(pycurl.URL, (self._route.url + target).encode())
-        curl.setopt(pycurl.HTTPHEADER, [*headers, *self._route.headers, "Expect:"])
+        curl.setopt(pycurl.HTTPHEADER, [line.encode() for line in (*headers, *self._route.headers, "Expect:")])
         curl.setopt(pycurl.CONNECTTIMEOUT_MS, _milliseconds(CONNECT_SECONDS))
         curl.setopt(pycurl.WRITEFUNCTION, chunks.append)
         return chunks
@@ -68,11 +72,9 @@ class Transport:
         curl.setopt(pycurl.NOPROGRESS, threading.current_thread() is not threading.main_thread())
         try:
             curl.perform()
-            response = _response(curl, chunks)
         except pycurl.error as error:
-            raise self._unreachable(*error.args) from error
-        except zlib.error as error:
-            raise UnreachableError(self._host, str(error)) from error
+            raise self._failure(*error.args) from error
+        response = self._response(curl, chunks)
         chunks.clear()
         self._idle.append(curl)
         if response.status < 300:
@@ -92,34 +94,70 @@ class Transport:
         for _ in steps:
             if curl.getinfo(pycurl.RESPONSE_CODE) == 200:
                 self._read_the_date(said, asked_at)
-                return _unpacked(_arrivals(steps, chunks))
-        return _response(curl, chunks)
+                return self._unpacked(_arrivals(steps, chunks))
+        return self._response(curl, chunks)
 
     def _steps(self, curl: pycurl.Curl, seconds: float) -> Iterator[None]:
         """Reads only when it is asked to, so a slow reader holds the server back."""
-        multi, received, heard_at = pycurl.CurlMulti(), 0, time.monotonic()
+        multi, sockets, received, heard_at = pycurl.CurlMulti(), _Sockets(), 0, time.monotonic()
+        multi.setopt(pycurl.M_SOCKETFUNCTION, sockets.change)
         multi.add_handle(curl)
         try:
             while True:
-                _, is_running = multi.perform()
+                ready = sockets.wait(min(1000, due) if (due := multi.timeout()) >= 0 else 1000)
+                is_running = [multi.socket_action(one, 0)[1] for one in ready or [pycurl.SOCKET_TIMEOUT]][-1]
                 has_news = received != (received := curl.getinfo(pycurl.SIZE_DOWNLOAD_T))
                 yield
                 if not is_running:
                     break
-                if has_news:
-                    heard_at = time.monotonic()
-                elif time.monotonic() - heard_at > seconds:
+                heard_at = time.monotonic() if has_news else heard_at
+                if time.monotonic() - heard_at > seconds or deadlines.has_passed():
                     raise UnreachableError(self._host, "timed out")
-                multi.select(min(1, due / 1000) if (due := multi.timeout()) >= 0 else 1)
             for _, code, message in multi.info_read()[2]:
-                raise self._unreachable(code, message)
+                raise self._failure(code, message)
         finally:
             multi.remove_handle(curl)
             multi.close()
 
-    def _unreachable(self, code: int, message: str) -> UnreachableError:
+    def _response(self, curl: pycurl.Curl, chunks: list[bytes]) -> Response:
+        body = b"".join(self._unpacked(iter([b"".join(chunks)])))
+        return Response(curl.getinfo(pycurl.RESPONSE_CODE), body, curl.getinfo(pycurl.RETRY_AFTER) or None)
+
+    def _unpacked(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        """libcurl would do this 16 kB at a time, with a callback for each."""
+        first = next(chunks, b"")
+        whole = itertools.chain([first], chunks)
+        if not first.startswith(_GZIP):
+            yield from whole
+            return
+        unpacker = zlib.decompressobj(wbits=31)
+        with suppress(zlib.error):
+            yield from map(unpacker.decompress, whole)
+        if not unpacker.eof:
+            raise UnreachableError(self._host, "its answer is damaged")
+
+    def _failure(self, code: int, message: str) -> NodelifeError:
+        if code in _BAD_CREDENTIALS:
+            return NodelifeError(f"cannot use the credentials for {self._host}: {message}. Check the kubeconfig")
         is_repeat = code == pycurl.E_ABORTED_BY_CALLBACK
         return UnreachableError(self._host, "the connection broke" if is_repeat else message.rstrip("."))
+
+
+class _Sockets:
+    """pycurl's own way to wait is select(), which cannot see a descriptor above 1023."""
+
+    def __init__(self) -> None:
+        self._poll = select.poll()
+
+    def change(self, what: int, socket: int, *_: object) -> None:
+        self._poll.register(
+            socket, select.POLLIN * (what & pycurl.POLL_IN) | select.POLLOUT * bool(what & pycurl.POLL_OUT)
+        )
+        if what == pycurl.POLL_REMOVE:
+            self._poll.unregister(socket)
+
+    def wait(self, milliseconds: int) -> list[int]:
+        return [socket for socket, _ in self._poll.poll(milliseconds)]
 
 
 class _OnlyOnce:
@@ -141,11 +179,6 @@ def _milliseconds(seconds: float) -> int:
     return int(deadlines.at_most(seconds) * 1000) + 2  # rounded up, so that the deadline has passed by then
 
 
-def _response(curl: pycurl.Curl, chunks: list[bytes]) -> Response:
-    body = b"".join(_unpacked(iter([b"".join(chunks)])))
-    return Response(curl.getinfo(pycurl.RESPONSE_CODE), body, curl.getinfo(pycurl.RETRY_AFTER) or None)
-
-
 def _arrivals(steps: Iterator[None], chunks: list[bytes]) -> Iterator[bytes]:
     while True:
         if chunks:
@@ -153,10 +186,3 @@ def _arrivals(steps: Iterator[None], chunks: list[bytes]) -> Iterator[bytes]:
             chunks.clear()
         if next(steps, StopIteration) is StopIteration:
             return
-
-
-def _unpacked(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """libcurl would do this 16 kB at a time, with a callback for each."""
-    first = next(chunks, b"")
-    whole = itertools.chain([first], chunks)
-    yield from map(zlib.decompressobj(wbits=31).decompress, whole) if first.startswith(_GZIP) else whole

@@ -95,6 +95,13 @@ def test_a_certificate_is_checked_against_the_tls_server_name(carols):
     assert user_name(Api(Context(cluster, User(token=box.credentials.tokens["bob"])))) == "bob"
 
 
+def test_a_key_that_cannot_be_read_is_not_taken_for_an_outage(carols):
+    box, folder = carols
+    user = User(client_certificate=str(folder / "carol.crt"), client_key=str(box.credentials.key))
+    with pytest.raises(NodelifeError, match="cannot use the credentials"):
+        user_name(Api(Context(Cluster(box.url, str(box.credentials.certificate)), user)))
+
+
 def test_a_user_without_an_entry_is_anonymous(tmp_path):
     path = write(tmp_path / "config", cluster={"server": "http://127.0.0.1:1"}, context={"cluster": "a", "user": "b"})
     assert load_context(path, None).user == User()

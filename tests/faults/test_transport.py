@@ -1,13 +1,19 @@
 """What the connection to an API server does when the other end misbehaves."""
 
+import base64
+import gzip
+import os
+import resource
 import signal
 import subprocess
 import sys
 import threading
+from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from lifecycle.kube import deadlines
 from lifecycle.kube.api import Api
 from lifecycle.kube.errors import ApiError, UnreachableError
 from lifecycle.kube.kubeconfig import Cluster, Context, User
@@ -16,6 +22,9 @@ from lifecycle.kube.transport import Transport
 from lifecycle.model.errors import NodelifeError
 from nodelife.local.processes import LOOPBACK
 from nodelife.waiting import until
+
+WHOLE = gzip.compress(b"{}" * 99)
+GZIPPED = {"/whole": WHOLE, "/short": WHOLE[:-9], "/garbled": WHOLE[:10] + b"\xff" * 9}
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -29,6 +38,14 @@ class Handler(BaseHTTPRequestHandler):
         if path in ("/drop", "/hang"):
             self.close_connection = True
             return
+        if path in GZIPPED:
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(GZIPPED[path])))
+            self.end_headers()
+            self.wfile.write(GZIPPED[path])
+            return
+        if "Proxy-Authorization" in self.headers:
+            self.server.login, path = base64.b64decode(self.headers["Proxy-Authorization"].split()[1]).decode(), "/"
         self.send_response(429 if path == "/busy" else 200)
         self.send_header("Retry-After", "7")
         self.send_header("Content-Length", "2" if path in ("/", "/busy") else "1000")
@@ -105,3 +122,45 @@ def test_a_token_cannot_add_a_header_and_a_server_cannot_be_a_file(server):
         Api(Context(server.context.cluster, User(token="a\r\nImpersonate-User: b")))
     with pytest.raises(UnreachableError):
         Api(Context(Cluster(f"file://{__file__}"))).call("GET", "")
+
+
+@pytest.mark.parametrize(
+    "ask", [lambda api, path: api.call("GET", path), lambda api, path: b"".join(api.stream(path, {}))]
+)
+def test_a_compressed_answer_is_whole_or_an_error(server, ask):
+    assert ask(Api(server.context), "/whole") == b"{}" * 99
+    for path in ("/short", "/garbled"):
+        with pytest.raises(UnreachableError, match="damaged"):
+            ask(Api(server.context), path)
+
+
+def test_a_deadline_ends_a_stream(server):
+    with deadlines.within(0.2), pytest.raises(UnreachableError, match="timed out"):
+        list(Api(server.context).stream("/silent", {}, seconds=600))
+
+
+def test_a_watch_with_a_high_descriptor_waits_and_does_not_spin(server):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    transport = Transport(server.context, b"", ServerClock())
+    with ExitStack() as stack:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(limits[0], 4096), limits[1]))
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        for _ in range(1024):
+            stack.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+        transport._aim(curl := transport._new_handle(), "/silent", [])
+        steps = []
+        with pytest.raises(UnreachableError):
+            steps.extend(transport._steps(curl, 0.5))
+    assert len(steps) < 50
+
+
+@pytest.mark.parametrize(("typed", "sent"), [("se@c ret", "se@c ret"), ("s%40%25é:x", "s@%é:x")])
+def test_a_proxys_password_is_sent_and_never_shown(server, typed, sent):
+    def through(address):
+        return Api(Context(Cluster(f"http://{LOOPBACK}:1", proxy_url=f"http://me:{typed}@{address}")))
+
+    through(f"{LOOPBACK}:{server.server_address[1]}").call("GET", "/")
+    assert server.login == f"me:{sent}"
+    with pytest.raises(UnreachableError) as raised:
+        through(f"{LOOPBACK}:port").call("GET", "/")
+    assert typed not in str(raised.value)

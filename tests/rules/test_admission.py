@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from lifecycle.model import names
+from lifecycle.model import groups, names
 from lifecycle.model.groups import Fleet, Resource
 from lifecycle.model.objects import Metadata
-from lifecycle.model.operation import Blocker, DrainMemory, Health, NodeRecord, Phase, Plan, RequestedAction, Slot
+from lifecycle.model.operation import Blocker, DrainMemory, Health, Kind, NodeRecord, Phase, Plan, RequestedAction, Slot
 from lifecycle.model.policy import FleetSpec
 from lifecycle.model.snapshot import GroupMemory, GroupSnapshot
 from lifecycle.model.view import GroupNode
@@ -297,3 +297,28 @@ def test_no_kubelet_is_upgraded_before_a_control_plane_that_is_not_being_rolled(
     roll.change("a", kubelet_version=own_version)
     roll.other_nodes = (GroupNode("cp", "cp", {names.CONTROL_PLANE: ""}, NOW, True, kubelet_version="v1.33.0"),)
     assert roll.start() == expected
+
+
+def test_counts_are_reported_once_a_second_and_at_once_when_the_roll_ends():
+    def reported():
+        roll.start()
+        if status := roll.decision.status:
+            roll.group = replace(roll.group, resource=replace(roll.group.resource, status=status))
+        return status and (status.up_to_date_nodes, status.nodes)
+
+    roll = Roll(
+        1, 3, annotations={names.ROLL: groups.Roll(NOW - 60 * SECOND, False, "me").as_value()}, maxUnavailable=2
+    )
+    assert reported() == (2, 3)
+    update = roll.members["a"].operation
+    roll.change(
+        "c", operation=replace(update, id="x", kind=Kind.TERMINATE, node_name="c", node_uid="c", rollout_id=None)
+    )
+    roll.change("a", {"drift_reasons": (), "action": None})
+    roll.join("new")
+    roll.change("new", {"revision": ""})
+    assert reported() == (3, 4)
+    roll.change("new", {"revision": roll.group.revision(roll.fleet)})
+    assert (reported(), roll.decision.requeue.at) == (None, NOW + SECOND)
+    roll.change("a", operation=None)
+    assert (reported(), roll.decision.roll) == ((4, 4), None)

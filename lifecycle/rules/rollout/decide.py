@@ -145,7 +145,8 @@ def decide(snapshot: GroupSnapshot) -> GroupDecision:
     status = status and replace(status, awaiting_approval=awaited)
     if status and status != group.resource.status:
         due_at = (memory.reported_at or LONG_AGO) + REPORT_INTERVAL
-        if now < due_at and differs_only_in_counts(status, group.resource.status):
+        # Whoever follows a roll reads the status when the request changes.
+        if now < due_at and roll == group.roll and differs_only_in_counts(status, group.resource.status):
             status, requeue = None, either(requeue, work.Requeue(due_at))
         else:
             memory = replace(memory, reported_at=now)

@@ -35,6 +35,8 @@ def reading_of(node: Node) -> ReadMachine | None:
 
 def first_reading(snapshot: NodeSnapshot, node: Node) -> ReadMachine | None:
     """The Node has changed in a way that only its machine's record explains."""
+    if keeper_of(node) is None:
+        return None
     known, signs = snapshot.record.machine, signs_on(node)
     if not marks_to_show(node).cordoned and any(is_hold(*item) for item in node.annotations.items()):
         return None  # a person's cordon comes first, as that record may be slow to read

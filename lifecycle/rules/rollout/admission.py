@@ -100,7 +100,10 @@ class _Admission:
         blockers = [veto.blocker for veto in self.vetoes]
         has_slots_left = self.are_more_queued and self.starts and not blockers  # for the next in line
         again_at = self.now if has_slots_left else soonest(*(veto.until for veto in self.vetoes))
-        if skipped := [member for member in self._queued() if member.record.skip] + self._kept_from_the_roll():
+        if (
+            skipped := [member for member in self._queued(*RequestedAction) if member.record.skip]
+            + self._kept_from_the_roll()
+        ):
             blockers.append(Blocker("NodesSkipped", f"Skipped: {slots.skips(skipped)}"))
         starts, granted = tuple(self.starts), tuple(self.granted)
         return Admissions(starts, granted, self.census.snapshot, self.auto_preserve, tuple(blockers), again_at)
@@ -124,7 +127,7 @@ class _Admission:
             return Veto(Blocker("Surveying", "Looking at each member"), until)
         return None
 
-    def _queued(self) -> list[GroupNode]:
+    def _queued(self, *actions: RequestedAction) -> list[GroupNode]:
         def is_free(member: GroupNode) -> bool:
             """A termination or a repair may take over from a drain that has no provider call ahead of it."""
             if (action := member.record.action) and (action is RequestedAction.TERMINATE or action.is_repair):
@@ -138,11 +141,11 @@ class _Admission:
                 or (member.record.action is RequestedAction.UPDATE and slots.awaits_slot(member))
             )
 
-        wanting = (member for member in self.census.members if member.record.action and not member.is_gone)
+        wanting = (member for member in self.census.members if member.record.action in actions and not member.is_gone)
         return [member for member in wanting if slots.is_evaluated(self.census.snapshot, member) and is_free(member)]
 
     def _candidates(self, action: RequestedAction) -> list[GroupNode]:
-        due = [member for member in self._queued() if member.record.action is action and not member.record.skip]
+        due = [member for member in self._queued(action) if not member.record.skip]
         if due and action is RequestedAction.UPDATE and self.group:
             in_use = slots.surge_nodes(self.census.members)
             return update_order(self.group, [one for one in due if one.uid not in in_use], self.census.members)

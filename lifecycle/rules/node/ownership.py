@@ -63,7 +63,7 @@ def was_uncordoned_by_hand(node: Node, marks: Marks) -> bool:
 def apply(node: Node, desired_state: DesiredNodeState) -> Node:
     """The node in the desired state. Whatever we set before, and no longer want, is lifted."""
     marks = read_marks(node)
-    ours = {thing for thing in marks.owned if is_ours(node, marks, thing)}
+    ours = {thing for thing in Owned if is_ours(node, marks, thing)}
     added = {thing for thing in desired_state.things if not _is_present(node, thing)}
     values = dict.fromkeys(added, "true") | dict.fromkeys(ours - desired_state.things)
     hooks, hook_changes = _hooks(node, marks, desired_state)

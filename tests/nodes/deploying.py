@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from lifecycle.kube import paths
 from lifecycle.kube.api import Json
+from lifecycle.model import names
 from nodelife.waiting import until
 from tests.nodes.apps import App, manifests, volume_path
 from tests.nodes.cluster import NODES, RealCluster
@@ -53,4 +54,4 @@ def _scale(cluster: RealCluster, wanted: dict[App, list[str]]) -> None:
 def _set_cordon(cluster: RealCluster, node: str, cordoned: bool) -> None:
     """Waits for the taint, which follows the change, so that the scheduler has had time to see it."""
     cluster.api.patch(paths.of(paths.NODES, node), {"spec": {"unschedulable": cordoned or None}}, Json)
-    until(lambda: bool(cluster.nodes()[node].spec.taints) == cordoned, what=f"the taint of {node}")
+    until(lambda: cluster.nodes()[node].has_taint(names.UNSCHEDULABLE_TAINT) == cordoned, what=f"the taint of {node}")

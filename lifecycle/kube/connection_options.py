@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import pycurl
 
-from lifecycle.kube.kubeconfig import Context
+from lifecycle.kube.kubeconfig import Context, bracketed
 
 Options = dict[int, object]  # None takes a default away
 
@@ -38,8 +38,8 @@ def route_to(context: Context, certificate_and_key: bytes) -> Route:
     if not (name and server.scheme == "https"):
         return Route(context.host, [], options)
     # libcurl checks the certificate against the URL's host, so that becomes the name, and it connects elsewhere.
-    options[pycurl.CONNECT_TO] = [f"::{_bracketed(server.hostname or '')}:{server.port or 443}".encode()]
-    return Route(server._replace(netloc=_bracketed(name)).geturl(), [f"Host: {server.netloc}"], options)
+    options[pycurl.CONNECT_TO] = [f"::{bracketed(server.hostname or '')}:{server.port or 443}".encode()]
+    return Route(server._replace(netloc=bracketed(name)).geturl(), [f"Host: {server.netloc}"], options)
 
 
 def _through(proxy: str) -> Options:
@@ -51,10 +51,6 @@ def _through(proxy: str) -> Options:
     if login:
         options[pycurl.PROXYUSERPWD] = login.encode()  # libcurl undoes its percent signs
     return options | (_system_authorities(pycurl.PROXY_CAINFO, pycurl.PROXY_CAPATH) if scheme == "https" else {})
-
-
-def _bracketed(host: str) -> str:
-    return f"[{host}]" if ":" in host else host
 
 
 def _trust(context: Context) -> Options:

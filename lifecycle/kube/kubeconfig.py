@@ -86,9 +86,14 @@ def load_context(kubeconfig: str | None, name: str | None) -> Context:
         ) from error
 
 
+def bracketed(host: str) -> str:
+    """As an IPv6 address stands in a URL."""
+    return f"[{host}]" if ":" in host else host
+
+
 def _in_cluster() -> Context:
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "443")
-    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    server = f"https://{bracketed(host)}:{port}"
     return Context(Cluster(server, str(SERVICE_ACCOUNT / "ca.crt")), User(token_file=str(SERVICE_ACCOUNT / "token")))
 
 

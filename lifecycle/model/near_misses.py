@@ -24,15 +24,15 @@ def near_misses(node: Node) -> dict[str, str]:
     """What to tell the user, by `annotation/KEY` or `label/KEY`."""
     found = {}
     for kind, entries in (("annotation", node.annotations), ("label", node.labels)):
-        for key in filter(_could_ask, entries):
+        for key in filter(_has_our_name, entries):
             if advice := _advice(key, entries[key], is_annotation=kind == "annotation"):
                 found[f"{kind}/{key}"] = f"The {kind} {key} does nothing. {advice}"
     return found
 
 
 @functools.lru_cache(maxsize=4096)  # nodes share their keys, and each decision asks
-def _could_ask(key: str) -> bool:
-    return bool(OUR_NAME.search(key)) and ("hook" in key.lower() or bool(_WORD.search(key.lower())))
+def _has_our_name(key: str) -> bool:
+    return bool(OUR_NAME.search(key))
 
 
 def _advice(key: str, value: str, *, is_annotation: bool) -> str:

@@ -100,10 +100,8 @@ class _Admission:
         blockers = [veto.blocker for veto in self.vetoes]
         has_slots_left = self.are_more_queued and self.starts and not blockers  # for the next in line
         again_at = self.now if has_slots_left else soonest(*(veto.until for veto in self.vetoes))
-        if (
-            skipped := [member for member in self._queued(*RequestedAction) if member.record.skip]
-            + self._kept_from_the_roll()
-        ):
+        skipped = [member for member in self._queued(*RequestedAction) if member.record.skip]
+        if skipped := skipped + self._kept_from_the_roll():
             blockers.append(Blocker("NodesSkipped", f"Skipped: {slots.skips(skipped)}"))
         starts, granted = tuple(self.starts), tuple(self.granted)
         return Admissions(starts, granted, self.census.snapshot, self.auto_preserve, tuple(blockers), again_at)

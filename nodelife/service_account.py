@@ -17,23 +17,34 @@ SECRET = f"{SERVICE_ACCOUNT}-token"
 
 
 def token(api: Api) -> str:
-    """The same token until its Secret is deleted. A requested one would not do: clouds end those within days."""
-    if api.find(f"{paths.NAMESPACES}/{NAMESPACE}/serviceaccounts/{SERVICE_ACCOUNT}", Object) is None:
+    """The same token until `SECRET` is deleted. A requested one would not do: clouds end those within days.
+
+    With an RSA key, a Secret that is made again under its old name gets its old token back. So each token has a
+    Secret with a name of its own, and `SECRET` only owns it.
+    """
+    if (account := api.find(f"{paths.NAMESPACES}/{NAMESPACE}/serviceaccounts/{SERVICE_ACCOUNT}", Object)) is None:
         raise NodelifeError(f"{api.host} has no service account {NAMESPACE}/{SERVICE_ACCOUNT}. Run `nodelife install`")
-    metadata = {
-        "name": SECRET,
-        "namespace": NAMESPACE,
-        "labels": {names.APP_NAME_LABEL: "nodelife"},
-        "annotations": {"kubernetes.io/service-account.name": SERVICE_ACCOUNT},
-    }
-    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": "kubernetes.io/service-account-token"}
-    api.patch(path_of(secret), secret, Object, content_type=APPLY)
+    owner = _secret(SECRET, "ServiceAccount", account)
+    found = api.find(path_of(owner), Object) or api.patch(path_of(owner), owner, Object, content_type=APPLY)
+    secret = _secret(f"{SECRET}-{found.uid}", "Secret", found) | {"type": "kubernetes.io/service-account-token"}
+    secret["metadata"]["annotations"] = {"kubernetes.io/service-account.name": SERVICE_ACCOUNT}
+    name = api.patch(path_of(secret), secret, Object, content_type=APPLY).name
 
     def stored() -> str:
         return b64decode(api.get(path_of(secret), Json).get("data", {}).get("token", "")).decode()
 
-    wait_until(lambda: bool(stored()), f"the cluster to put a token in the Secret {NAMESPACE}/{SECRET}")
+    wait_until(lambda: bool(stored()), f"the cluster to put a token in the Secret {NAMESPACE}/{name}")
     return stored()
+
+
+def _secret(name: str, owner_kind: str, owner: Object) -> Json:
+    metadata = {
+        "name": name,
+        "namespace": NAMESPACE,
+        "labels": {names.APP_NAME_LABEL: "nodelife"},
+        "ownerReferences": [{"apiVersion": "v1", "kind": owner_kind, "name": owner.name, "uid": owner.uid}],
+    }
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata}
 
 
 def kubeconfig(context: Context, token: str, server: str | None) -> Json:

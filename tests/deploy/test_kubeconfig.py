@@ -1,11 +1,17 @@
 import sys
+from base64 import b64decode
 
 import pytest
 import yaml
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from lifecycle.kube import paths
 from lifecycle.kube.api import Api, Json
 from lifecycle.kube.errors import ApiError
+from nodelife import manifests
+from nodelife.sandbox.cluster import Sandbox
+from nodelife.waiting import until
 
 REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 
@@ -64,12 +70,53 @@ def test_another_address_need_not_be_in_the_certificate(own_box, connect):
     assert user_of(api).endswith(":nodelife")
 
 
-def test_the_token_lasts_until_its_secret_is_deleted(own_box, command):
-    """The API server honours the old one for another ten seconds, so tests/compose is what sees it refused."""
-    first = command("kubeconfig").stdout
-    assert command("kubeconfig").stdout == first
-    own_box.kubectl("delete", "secret", "--namespace=nodelife", "nodelife-token")
-    assert command("kubeconfig").stdout not in ("", first)
+class SigningWithRsa(Sandbox):
+    """As most clusters do. An RSA signature has no random part, so the same claims give the same token."""
+
+    def _new_credentials(self):
+        key = rsa.generate_private_key(65537, 2048)
+        self._key = self.folder / "signing.key"
+        self._key.write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption()))
+        return super()._new_credentials()
+
+    def _apiserver_flags(self):
+        return {"service-account-key-file": self._key, "service-account-signing-key-file": self._key}
+
+    def _controller_manager_flags(self):
+        return {"service-account-private-key-file": self._key}
+
+
+def test_a_token_lasts_until_it_is_revoked_and_never_comes_back(command, tmp_path):
+    def printed():
+        return yaml.safe_load(command("kubeconfig", KUBECONFIG=box.kubeconfig).stdout)["users"][0]["user"]["token"]
+
+    def is_accepted(token):
+        done = box.kubectl(f"--token={token}", "get", "--raw=/api", check=False)
+        assert done.returncode == 0 or "Unauthorized" in done.stderr, done.stderr
+        return done.returncode == 0
+
+    def revoke():
+        box.kubectl("delete", "secret", "--namespace=nodelife", "nodelife-token")
+
+    with SigningWithRsa(tmp_path / "sandbox") as box:
+        manifests.install(box.api)
+        as_0_1_0_made_it = {
+            "metadata": {"name": "nodelife-token", "annotations": {"kubernetes.io/service-account.name": "nodelife"}},
+            "type": "kubernetes.io/service-account-token",
+        }
+        secrets = paths.within(paths.SECRETS, "nodelife")
+        box.api.create(secrets, as_0_1_0_made_it, Json)
+        oldest = b64decode(until(lambda: box.api.get(f"{secrets}/nodelife-token", Json).get("data"))["token"]).decode()
+        first = printed()
+        assert printed() == first
+        assert is_accepted(oldest)
+        revoke()
+        second = printed()
+        assert is_accepted(second)
+        revoke()
+
+        assert is_accepted(printed())
+        until(lambda: not any(map(is_accepted, (oldest, first, second))), 40, "the revoked tokens to be refused")
 
 
 def test_it_asks_for_an_install_first(command, without):

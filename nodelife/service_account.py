@@ -26,7 +26,8 @@ def token(api: Api) -> str:
         raise NodelifeError(f"{api.host} has no service account {NAMESPACE}/{SERVICE_ACCOUNT}. Run `nodelife install`")
     owner = _secret(SECRET, "ServiceAccount", account)
     found = api.find(path_of(owner), Object) or api.patch(path_of(owner), owner, Object, content_type=APPLY)
-    secret = _secret(f"{SECRET}-{found.uid}", "Secret", found) | {"type": "kubernetes.io/service-account-token"}
+    secret = _secret(f"{SECRET}-{found.uid}", "Secret", found)
+    secret["type"] = "kubernetes.io/service-account-token"
     secret["metadata"]["annotations"] = {"kubernetes.io/service-account.name": SERVICE_ACCOUNT}
     name = api.patch(path_of(secret), secret, Object, content_type=APPLY).name
 

@@ -4,11 +4,12 @@ import ipaddress
 import os
 from contextlib import suppress
 from typing import NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 import pycurl
 
 from lifecycle.kube.kubeconfig import Context, bracketed
+from lifecycle.kube.name_lookup import NameLookup
 
 Options = dict[int, object]  # None takes a default away
 
@@ -26,31 +27,47 @@ class Route(NamedTuple):
     url: str
     headers: list[str]
     options: Options
+    lookup: NameLookup | None  # of the proxy, or else of the server. None if that has no name
 
 
 def route_to(context: Context, certificate_and_key: bytes) -> Route:
     if not context.host.isprintable():
         raise ValueError("its server has an odd character in it")
-    options = _ALWAYS | _through(proxy_for(context)) | _trust(context)
+    server, name, proxy = urlsplit(context.host), context.cluster.tls_server_name, proxy_for(context)
+    first_hop, options = _through(proxy) if proxy else (server, {pycurl.PROXY: ""})
+    options, lookup = _ALWAYS | options | _trust(context), _lookup_of(first_hop)
     if certificate_and_key:
         options |= {pycurl.SSLCERT_BLOB: certificate_and_key, pycurl.SSLKEY_BLOB: certificate_and_key}
-    server, name = urlsplit(context.host), context.cluster.tls_server_name
     if not (name and server.scheme == "https"):
-        return Route(context.host, [], options)
+        return Route(context.host, [], options, lookup)
     # libcurl checks the certificate against the URL's host, so that becomes the name, and it connects elsewhere.
-    options[pycurl.CONNECT_TO] = [f"::{bracketed(server.hostname or '')}:{server.port or 443}".encode()]
-    return Route(server._replace(netloc=bracketed(name)).geturl(), [f"Host: {server.netloc}"], options)
+    options[pycurl.CONNECT_TO] = [f"::{bracketed(server.hostname or '')}:{_port_of(server)}".encode()]
+    return Route(server._replace(netloc=bracketed(name)).geturl(), [f"Host: {server.netloc}"], options, lookup)
 
 
-def _through(proxy: str) -> Options:
+def _port_of(url: SplitResult) -> int:
+    """As in Go. libcurl would look for an HTTP proxy at 1080."""
+    return url.port or {"https": 443, "socks5h": 1080}.get(url.scheme, 80)
+
+
+def _lookup_of(url: SplitResult) -> NameLookup | None:
+    with suppress(ValueError):
+        ipaddress.ip_address(url.hostname or "")
+        return None
+    return NameLookup(url.hostname, _port_of(url)) if url.hostname else None
+
+
+def _through(proxy: str) -> tuple[SplitResult, Options]:
     """The login is kept out of the URL, which libcurl quotes in its errors."""
-    scheme, separator, rest = proxy.partition("://") if "://" in proxy else ("", "", proxy)
+    scheme, _, rest = proxy.partition("://") if "://" in proxy else ("http", "", proxy)
     login, _, address = rest.rpartition("@")
-    scheme = "socks5h" if scheme == "socks5" else scheme  # as in Go, the proxy looks the name up
-    options: Options = {pycurl.PROXY: (scheme + separator + address).encode()}
+    url = urlsplit(f"{'socks5h' if scheme == 'socks5' else scheme}://{address}")  # as in Go, it looks the name up
+    options: Options = {pycurl.PROXY: url.geturl().encode(), pycurl.PROXYPORT: _port_of(url)}
     if login:
         options[pycurl.PROXYUSERPWD] = login.encode()  # libcurl undoes its percent signs
-    return options | (_system_authorities(pycurl.PROXY_CAINFO, pycurl.PROXY_CAPATH) if scheme == "https" else {})
+    if url.scheme == "https":
+        options |= _system_authorities(pycurl.PROXY_CAINFO, pycurl.PROXY_CAPATH)
+    return url, options
 
 
 def _trust(context: Context) -> Options:
@@ -78,7 +95,7 @@ def proxy_for(context: Context) -> str:
     proxy, exempt = (
         os.environ.get(name.upper()) or os.environ.get(name, "") for name in (f"{server.scheme}_proxy", "no_proxy")
     )
-    host, port = server.hostname or "", server.port or (443 if server.scheme == "https" else 80)
+    host, port = server.hostname or "", _port_of(server)
     entries = ["localhost", "127.0.0.0/8", "::1", *exempt.lower().split(",")]
     if not proxy or any(_covers(entry.strip().removesuffix(f":{port}"), host) for entry in entries):
         return ""

@@ -20,7 +20,8 @@ from lifecycle.kube.server_clock import ServerClock
 from lifecycle.model.errors import NodelifeError
 
 IDLE_CONNECTIONS = 64
-CONNECT_SECONDS = 8  # with the name look-up, where a dead name server costs 5 s
+LOOKUP_SECONDS = 8  # a dead name server costs 5 s
+CONNECT_SECONDS = 5
 READ_SECONDS = 15  # the server may spend 11 s retrying one eviction against its budget
 _BAD_CREDENTIALS = (pycurl.E_SSL_CERTPROBLEM, pycurl.E_SSL_CACERT_BADFILE, pycurl.E_BAD_FUNCTION_ARGUMENT)
 _GZIP = b"\x1f"  # its first byte, which no text begins with
@@ -49,6 +50,11 @@ class Transport:
     def _aim(self, curl: pycurl.Curl, target: str, headers: list[str]) -> list[bytes]:
         """Returns the list that the body will go into."""
         chunks: list[bytes] = []
+        if lookup := self._route.lookup:
+            try:
+                curl.setopt(pycurl.RESOLVE, [lookup.entry(LOOKUP_SECONDS)])
+            except LookupError as error:
+                raise UnreachableError(self._host, str(error)) from None
         curl.setopt(pycurl.URL, (self._route.url + target).encode())
         curl.setopt(pycurl.HTTPHEADER, [line.encode() for line in (*headers, *self._route.headers, "Expect:")])
         curl.setopt(pycurl.CONNECTTIMEOUT_MS, _milliseconds(CONNECT_SECONDS))
@@ -56,15 +62,14 @@ class Transport:
         return chunks
 
     def call(self, method: str, target: str, headers: list[str], body: bytes | None) -> Response:
-        timeout, asked_at = _milliseconds(READ_SECONDS), time.monotonic()
         try:
             curl = self._idle.pop()
         except IndexError:
             curl = self._new_handle()
-        chunks, said = self._aim(curl, target, headers), list[bytes]()
+        chunks, said, asked_at = self._aim(curl, target, headers), list[bytes](), time.monotonic()
         curl.setopt(*((pycurl.HTTPGET, True) if body is None else (pycurl.POSTFIELDS, body)))
         curl.setopt(pycurl.CUSTOMREQUEST, method)
-        curl.setopt(pycurl.TIMEOUT_MS, timeout)
+        curl.setopt(pycurl.TIMEOUT_MS, _milliseconds(READ_SECONDS))
         curl.setopt(pycurl.HEADERFUNCTION, said.append if self._clock.wants_a_look() else None)
         curl.setopt(pycurl.PREREQFUNCTION, None if method == "GET" else _OnlyOnce())
         # Python handles Ctrl-C only when it gets to run.
@@ -87,8 +92,8 @@ class Transport:
 
     def stream(self, target: str, headers: list[str], seconds: float) -> Response | Iterator[bytes]:
         """A refusal, or else the body as it arrives. It is cut off after this many seconds of silence."""
-        curl, said, asked_at = self._new_handle(), list[bytes](), time.monotonic()
-        chunks = self._aim(curl, target, headers)
+        curl = self._new_handle()
+        chunks, said, asked_at = self._aim(curl, target, headers), list[bytes](), time.monotonic()
         curl.setopt(pycurl.HEADERFUNCTION, said.append)
         steps = self._steps(curl, seconds)
         for _ in steps:

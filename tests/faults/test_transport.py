@@ -161,6 +161,7 @@ def test_a_proxys_password_is_sent_and_never_shown(server, typed, sent):
 
     through(f"{LOOPBACK}:{server.server_address[1]}").call("GET", "/")
     assert server.login == f"me:{sent}"
-    with pytest.raises(UnreachableError) as raised:
-        through(f"{LOOPBACK}:port").call("GET", "/")
-    assert typed not in str(raised.value)
+    for address in (f"{LOOPBACK}:port", f"{LOOPBACK}:1", ""):
+        with pytest.raises(NodelifeError) as raised:
+            through(address).call("GET", "/")
+        assert typed not in str(raised.value)

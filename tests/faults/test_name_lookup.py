@@ -35,7 +35,8 @@ for name, text in (("hosts", "127.0.0.1 api.test"), ("resolv.conf", "nameserver 
     subprocess.run(["mount", "--bind", Path(sys.argv[1], name), f"/etc/{name}"], check=True)
 name_server = socket.socket(type=socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
 name_server.bind(("127.0.0.1", 53))
-threading.Thread(target=ThreadingHTTPServer(("127.0.0.1", 80), BaseHTTPRequestHandler).serve_forever).start()
+server = ThreadingHTTPServer(("127.0.0.1", 80), BaseHTTPRequestHandler)
+threading.Thread(target=server.serve_forever, daemon=True).start()
 for cluster in (Cluster("http://api.test"), Cluster("http://behind.test", proxy_url="http://api.test")):
     for ask in (lambda api: api.call("GET", "/"), lambda api: api.watch("/", "1")):
         try:

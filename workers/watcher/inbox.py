@@ -12,6 +12,7 @@ from workers.watcher.stream import Change
 
 BATCH_SIZE = 200  # of objects in memory at once; a Node may take 20 kB
 GATHER_SECONDS = 0.05  # a batch costs far more than one more event in it
+BURST = 20  # batches that may follow one another at once, before each has to gather
 
 
 class Seen(NamedTuple):
@@ -26,6 +27,7 @@ class Inbox:
         self._watch, self._version = watch, version
         self._items: queue.Queue[Seen | Exception] = queue.Queue(2 * BATCH_SIZE)
         self._closed = threading.Event()
+        self._paced_until = 0.0  # when the batches so far would have ended, had each gathered
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._pump, args=(self._watch(self._version),), daemon=True).start()
@@ -49,10 +51,13 @@ class Inbox:
                     raise item
         return events
 
-    def gather(self) -> None:
-        """Let the next batch fill for a moment, unless it is full."""
-        if self._items.qsize() < BATCH_SIZE:
-            self._closed.wait(GATHER_SECONDS)
+    def gather(self, *, expects_more: bool) -> None:
+        """After a batch. In a storm, or if more is to come, the next may fill for a moment, unless it is full."""
+        now = time.monotonic()
+        self._paced_until = min(max(self._paced_until, now) + GATHER_SECONDS, now + (BURST + 1) * GATHER_SECONDS)
+        seconds = GATHER_SECONDS if expects_more else self._paced_until - BURST * GATHER_SECONDS - now
+        if seconds > 0 and self._items.qsize() < BATCH_SIZE:
+            self._closed.wait(seconds)
 
     def _pump(self, events: Iterator[Event]) -> None:
         try:

@@ -223,8 +223,8 @@ class Reader:
                 if time.monotonic() - checked_at >= self.stream.check_seconds:
                     checked_at = time.monotonic()
                     self.stream.on_current()
-                if fresh and self.stream.expects_more:
-                    inbox.gather()
+                if fresh:
+                    inbox.gather(expects_more=self.stream.expects_more)
 
 
 def _changes(events: Sequence[Seen]) -> list[Change]:

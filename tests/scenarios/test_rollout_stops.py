@@ -1,5 +1,8 @@
 """The commands that stop and restart a roll. The decisions behind them are in `tests/simulation`."""
 
+import pytest
+
+from lifecycle.kube import paths
 from lifecycle.model import names
 from nodelife.waiting import until
 from tests.scenarios.rolling import STALE, updated, wait_rolled
@@ -84,3 +87,23 @@ def test_a_version_that_is_newer_than_the_api_server_is_refused_by_plan_and_roll
     for command in (("plan", "--group"), ("roll",)):
         assert "newer than the API server (v1." in world.run(*command, world.name, code=1)
     assert world.operations() == []
+
+
+@pytest.mark.parametrize(
+    ("rollout", "reason"), [({}, "NoSlot"), ({"maxUnavailable": 2, "oneZoneAtATime": True}, "OneZoneAtATime")]
+)
+def test_a_node_that_its_last_group_is_still_updating_counts_in_its_new_one(world, rollout, reason):
+    node, machines, old = world.node({names.ZONE: "a"}, annotations=STALE), world.machines(), f"{world.name}-old"
+    machines.never_return = {node}
+    spec = {"selector": {"matchLabels": {"pool": world.name}}, "provider": {"webhook": {"url": machines.url}}}
+    world.stage.add_group(old, spec | {"rollout": {"start": "Automatic"}})
+    world.wait_phase(node, "Returning")
+    world.api.delete(paths.of(paths.NODE_GROUPS, old), uid=None)
+    other = world.node({names.ZONE: "b"}, annotations=STALE)
+
+    world.stage.add_group(world.name, spec | {"rollout": {"start": "Automatic", **rollout}})
+
+    world.wait_group(reason)
+    assert (world.is_cordoned(other), updated(machines)) == (False, [node])
+    world.box.reboot_node(node)
+    world.wait_phase(other, "Succeeded")

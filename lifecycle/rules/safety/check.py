@@ -24,6 +24,12 @@ class Census:
         return [*self.members, *self.snapshot.other_nodes]
 
     @cached_property
+    def selected(self) -> list[GroupNode]:
+        """With the nodes that joined during another group's operation. They are out of service for this one too."""
+        others = (one for one in self.snapshot.other_nodes if not one.is_gone)
+        return [*self.members, *(one for one in others if self.group and self.group.selects(one.labels))]
+
+    @cached_property
     def control_plane(self) -> list[GroupNode]:
         return [member for member in self.everyone if member.is_control_plane]
 

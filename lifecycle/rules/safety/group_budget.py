@@ -17,7 +17,7 @@ def group_budget(proposal: Proposal) -> Veto | None:
     proven = census.surged - {member.uid for member in census.members if slots.is_adding_a_machine(member)}
     allowed = max_unavailable(census.group.spec.rollout.max_unavailable, census.size) + len(proven)
     can_surge = proposal.action is RequestedAction.UPDATE and not proposal.member.is_control_plane
-    return over_budget(proposal, "The group", allowed if can_surge else max(allowed, 1), census.members)
+    return over_budget(proposal, "The group", allowed if can_surge else max(allowed, 1), census.selected)
 
 
 def over_budget(proposal: Proposal, owner: str, allowed: int, members: Sequence[GroupNode]) -> Veto | None:

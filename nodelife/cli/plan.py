@@ -125,7 +125,7 @@ def _print_drain(one: NodePlan) -> None:
         rows = [
             [pod.pod, pod.decision, str(pod.wave or "-"), ",".join(pod.budgets) or "-", pod.why] for pod in one.pods
         ]
-        print_table(["POD", "FATE", "WAVE", "BUDGET", "WHY"], rows)
+        print_table(["POD", "ACTION", "WAVE", "PDB", "WHY"], rows)
     _print_workloads(one.workloads)
     _print_findings(one.findings)
     _print_rules(one.rules)

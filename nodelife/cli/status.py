@@ -225,7 +225,7 @@ def _print_node(node: dict[str, Any]) -> None:
         reason = printable(hold["problem"] or hold["reason"])
         who = hold["holder"] + (f" (user {hold['user']})" if hold["user"] not in ("", hold["holder"]) else "")
         lines.append(
-            ("Drained for" if hold["drain"] else "Held by", who + _period(hold) + (f": {reason}" if reason else ""))
+            ("Drain hold" if hold["drain"] else "Cordon hold", who + _period(hold) + (f": {reason}" if reason else ""))
         )
     lines += [(label, printable(text)) for label, text in _requests(node)]
     lines += [("Operation", f"{operation.kind} {operation.id}" if operation else ""), ("Now", node["activity"])]
@@ -236,6 +236,7 @@ def _print_node(node: dict[str, Any]) -> None:
         since = f" since {format_rfc3339(one.last_transition_time)}" if one.last_transition_time else ""
         message = "" if one.message in ("", node["activity"]) else f"\n{one.message}"
         lines.append((one.type, f"{one.status} ({one.reason}){since}{message}"))
-    for label, text in lines:
-        if text:
-            say(f"{label + ':':<16} {text}".replace("\n", "\n" + " " * 17))
+    shown = [(f"{label}: ", text) for label, text in lines if text]
+    width = max(len(label) for label, _ in shown)
+    for label, text in shown:
+        say(f"{label:<{width}}{text}".replace("\n", "\n" + " " * width))

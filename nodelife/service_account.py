@@ -2,50 +2,63 @@
 
 from base64 import b64decode, b64encode
 from urllib.parse import urlsplit
+from uuid import uuid4
 
 from lifecycle.kube import paths
-from lifecycle.kube.api import APPLY, Api, Json
+from lifecycle.kube.api import Api, Json
 from lifecycle.kube.connection_options import proxy_for
 from lifecycle.kube.kubeconfig import Context
 from lifecycle.model import names
 from lifecycle.model.errors import NodelifeError
 from lifecycle.model.objects import Object
-from nodelife.manifests import path_of, wait_until
+from nodelife.manifests import wait_until
 from nodelife.roles import NAMESPACE, SERVICE_ACCOUNT
 
 SECRET = f"{SERVICE_ACCOUNT}-token"
+_SECRETS = paths.within(paths.SECRETS, NAMESPACE)
+_LABELS = {names.APP_NAME_LABEL: "nodelife"}
+_TOKEN_LABELS = _LABELS | {"app.kubernetes.io/component": "service-token"}
 
 
 def token(api: Api) -> str:
-    """The same token until `SECRET` is deleted. A requested one would not do: clouds end those within days.
+    """The same token until it is revoked. A requested one would not do: clouds end those within days.
 
     With an RSA key, a Secret that is made again under its old name gets its old token back. So each token has a
-    Secret with a name of its own, and `SECRET` only owns it.
+    Secret with a new name, and `SECRET` only owns that one.
     """
     if (account := api.find(f"{paths.NAMESPACES}/{NAMESPACE}/serviceaccounts/{SERVICE_ACCOUNT}", Object)) is None:
         raise NodelifeError(f"{api.host} has no service account {NAMESPACE}/{SERVICE_ACCOUNT}. Run `nodelife install`")
-    owner = _secret(SECRET, "ServiceAccount", account)
-    found = api.find(path_of(owner), Object) or api.patch(path_of(owner), owner, Object, content_type=APPLY)
-    secret = _secret(f"{SECRET}-{found.uid}", "Secret", found)
-    secret["type"] = "kubernetes.io/service-account-token"
-    secret["metadata"]["annotations"] = {"kubernetes.io/service-account.name": SERVICE_ACCOUNT}
-    name = api.patch(path_of(secret), secret, Object, content_type=APPLY).name
+    wanted = {"metadata": {"name": SECRET, "labels": _LABELS, **_owned_by("ServiceAccount", account)}}
+    owner = api.find(f"{_SECRETS}/{SECRET}", Object) or api.create(_SECRETS, wanted, Object)
+    name = _token_secret(api, owner).name
 
     def stored() -> str:
-        return b64decode(api.get(path_of(secret), Json).get("data", {}).get("token", "")).decode()
+        return b64decode(api.get(f"{_SECRETS}/{name}", Json).get("data", {}).get("token", "")).decode()
 
     wait_until(lambda: bool(stored()), f"the cluster to put a token in the Secret {NAMESPACE}/{name}")
     return stored()
 
 
-def _secret(name: str, owner_kind: str, owner: Object) -> Json:
+def _token_secret(api: Api, owner: Object) -> Object:
+    """Those of an earlier owner are deleted, in case the garbage collector has left them."""
+    current = []
+    for secret in api.items(_SECRETS, Object, {"labelSelector": ",".join(map("=".join, _TOKEN_LABELS.items()))}):
+        if any(one.uid == owner.uid for one in secret.metadata.owner_references):
+            current.append(secret)
+        else:
+            api.delete(f"{_SECRETS}/{secret.name}", uid=secret.uid)
     metadata = {
-        "name": name,
-        "namespace": NAMESPACE,
-        "labels": {names.APP_NAME_LABEL: "nodelife"},
-        "ownerReferences": [{"apiVersion": "v1", "kind": owner_kind, "name": owner.name, "uid": owner.uid}],
+        "name": f"{SECRET}-{uuid4()}",
+        "labels": _TOKEN_LABELS,
+        "annotations": {"kubernetes.io/service-account.name": SERVICE_ACCOUNT},
+        **_owned_by("Secret", owner),
     }
-    return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata}
+    new = {"metadata": metadata, "type": "kubernetes.io/service-account-token"}
+    return current[0] if current else api.create(_SECRETS, new, Object)
+
+
+def _owned_by(kind: str, owner: Object) -> Json:
+    return {"ownerReferences": [{"apiVersion": "v1", "kind": kind, "name": owner.name, "uid": owner.uid}]}
 
 
 def kubeconfig(context: Context, token: str, server: str | None) -> Json:

@@ -95,8 +95,11 @@ def test_a_token_lasts_until_it_is_revoked_and_never_comes_back(command, tmp_pat
         assert done.returncode == 0 or "Unauthorized" in done.stderr, done.stderr
         return done.returncode == 0
 
-    def revoke():
-        box.kubectl("delete", "secret", "--namespace=nodelife", "nodelife-token")
+    def replaced_after_deleting(*what):
+        box.kubectl("delete", "secret", "--namespace=nodelife", *what)
+        token = printed()
+        assert is_accepted(token)
+        return token
 
     with SigningWithRsa(tmp_path / "sandbox") as box:
         manifests.install(box.api)
@@ -110,13 +113,14 @@ def test_a_token_lasts_until_it_is_revoked_and_never_comes_back(command, tmp_pat
         first = printed()
         assert printed() == first
         assert is_accepted(oldest)
-        revoke()
-        second = printed()
-        assert is_accepted(second)
-        revoke()
+        second = replaced_after_deleting("nodelife-token")
+        third = replaced_after_deleting("nodelife-token", "--cascade=orphan")
+        fourth = replaced_after_deleting("--field-selector=type=kubernetes.io/service-account-token")
+        last = replaced_after_deleting("nodelife-token")
 
-        assert is_accepted(printed())
-        until(lambda: not any(map(is_accepted, (oldest, first, second))), 40, "the revoked tokens to be refused")
+        revoked = (oldest, first, second, third, fourth)
+        until(lambda: not any(map(is_accepted, revoked)), 40, "the revoked tokens to be refused")
+        assert is_accepted(last)
 
 
 def test_it_asks_for_an_install_first(command, without):

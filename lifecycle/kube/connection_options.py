@@ -47,7 +47,7 @@ def route_to(context: Context, certificate_and_key: bytes) -> Route:
 
 def _port_of(url: SplitResult) -> int:
     """As in Go. libcurl would look for an HTTP proxy at 1080."""
-    return url.port or {"https": 443, "socks5h": 1080}.get(url.scheme, 80)
+    return url.port or {"http": 80, "https": 443}.get(url.scheme, 1080)
 
 
 def _lookup_of(url: SplitResult) -> NameLookup | None:
@@ -61,7 +61,9 @@ def _through(proxy: str) -> tuple[SplitResult, Options]:
     """The login is kept out of the URL, which libcurl quotes in its errors."""
     scheme, _, rest = proxy.partition("://") if "://" in proxy else ("http", "", proxy)
     login, _, address = rest.rpartition("@")
-    url = urlsplit(f"{'socks5h' if scheme == 'socks5' else scheme}://{address}")  # as in Go, it looks the name up
+    url = urlsplit(
+        f"{'socks5h' if scheme.lower() == 'socks5' else scheme}://{address}"
+    )  # as in Go, it looks the name up
     options: Options = {pycurl.PROXY: url.geturl().encode(), pycurl.PROXYPORT: _port_of(url)}
     if login:
         options[pycurl.PROXYUSERPWD] = login.encode()  # libcurl undoes its percent signs

@@ -30,8 +30,8 @@ class NameLookup:
         with self._changed:
             now = time.monotonic()
             if self._asked_at is None and (now > self._fresh_until or not self._addresses):
-                self._asked_at = now
                 threading.Thread(target=self._look_up, name="name lookup", daemon=True).start()
+                self._asked_at = now  # only now, as a thread may fail to start
             if self._asked_at is not None:
                 left = self._asked_at + PATIENCE_SECONDS - now if self._addresses else seconds
                 self._changed.wait_for(lambda: self._asked_at is None, deadlines.at_most(left))

@@ -105,5 +105,6 @@ def test_a_node_that_its_last_group_is_still_updating_counts_in_its_new_one(worl
 
     world.wait_group(reason)
     assert (world.is_cordoned(other), updated(machines)) == (False, [node])
+    assert world.group_status()["unavailableNodes"] == 1
     world.box.reboot_node(node)
     world.wait_phase(other, "Succeeded")

@@ -43,7 +43,7 @@ def group_status(
         nodes=snapshot.counted_size + len(present),
         ready_nodes=snapshot.counted_size + sum(member.is_ready for member in present),
         up_to_date_nodes=judged - len(out_of_date),
-        unavailable_nodes=len(slots.unavailable(admissions.snapshot.members)),
+        unavailable_nodes=len(slots.unavailable(Census(admissions.snapshot).selected)),
         preserved_nodes=sum(member.record.is_preserved for member in present),
     )
     return _stamped(

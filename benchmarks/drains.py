@@ -1,18 +1,18 @@
-"""`nodelife drain` beside `kubectl drain` and a bare event loop, each on a cluster of its own."""
+"""`nodelife drain` beside `kubectl drain` and a bare event loop. Those two have a cluster with no service."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import inf
 from statistics import median
 
 from benchmarks import bare
-from benchmarks.figures import Goals, print_table, progress, seconds_of
+from benchmarks.figures import Goals, in_turns, print_table, progress, seconds_of
 from nodelife.sandbox.readiness import Readiness
 from nodelife.sandbox.stage import SERVICE_USER, Stage, staged
 from tests.world import World
 
-MOST_OVER_THE_FLOOR = 1.1
+RUNS, MOST_OVER_THE_FLOOR = 3, 1.1
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class Run:
         return f"{self.seconds:.2f} s, {self.fewest_ready} Ready{down}" if self.seconds < inf else "Hangs"
 
 
-def run_once(stage: Stage, shape: Shape, contender: str) -> Run:
+def run_once(stage: Stage, contender: str, shape: Shape) -> Run:
     with World(stage) as world:
         nodes = world.nodes(shape.nodes)
         shape.fill(world)
@@ -118,29 +118,27 @@ def run_once(stage: Stage, shape: Shape, contender: str) -> Run:
     return Run(inf if left else seconds, min(fewest), fewest.count(0), len(made), refused)
 
 
-def measure(contender: str, shapes: list[Shape], runs: int) -> list[Run]:
-    """For each shape, the median time and request count, and the worst of the rest."""
-    results = []
-    with staged(durable=True) as stage, stage.service() if contender == "nodelife" else nullcontext():
-        for shape in shapes:
-            found = [run_once(stage, shape, contender) for _ in range(runs)]
-            results.append(
-                Run(
-                    median(one.seconds for one in found),
-                    min(one.fewest_ready for one in found),
-                    max(one.apps_down for one in found),
-                    round(median(one.requests for one in found)),
-                    max(one.refused for one in found),
-                )
-            )
-    return results
+def summary(runs: Sequence[Run]) -> Run:
+    """The median time and request count, and the worst of the rest."""
+    return Run(
+        median(one.seconds for one in runs),
+        min(one.fewest_ready for one in runs),
+        max(one.apps_down for one in runs),
+        round(median(one.requests for one in runs)),
+        max(one.refused for one in runs),
+    )
+
+
+def measure() -> list[list[Run]]:
+    """For each shape, each contender's result. kubectl is paced by its own timers, so its runs hardly differ."""
+    with staged(durable=True) as plain, staged(durable=True) as ours, ours.service():
+        close = [partial(run_once, plain, "bare"), partial(run_once, ours, "nodelife")]
+        return [[run_once(plain, "kubectl", shape), *map(summary, in_turns(RUNS, close, shape))] for shape in SHAPES]
 
 
 def main() -> bool:
     goals, rows = Goals(), []
-    # kubectl is paced by its own timers, so its runs hardly differ.
-    results = measure("kubectl", SHAPES, 1), measure("bare", SHAPES, 3), measure("nodelife", SHAPES, 3)
-    for shape, kubectl, floor, ours in zip(SHAPES, *results, strict=True):
+    for shape, (kubectl, floor, ours) in zip(SHAPES, measure(), strict=True):
         speed_up, over = kubectl.seconds / ours.seconds, ours.seconds / floor.seconds
         is_polite = shape.most_refused is None or ours.refused <= shape.most_refused
         rows.append(

@@ -22,6 +22,11 @@ def seconds_of(action: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
+def in_turns[T](runs: int, contenders: Sequence[Callable[..., T]], *arguments: object) -> list[Sequence[T]]:
+    """Each contender's results. They take turns, as the speed of a shared machine drifts by more than they differ."""
+    return list(zip(*([run(*arguments) for run in contenders] for _ in range(runs)), strict=True))
+
+
 def cpu_seconds(processes: Sequence[Process]) -> float:
     stats = (Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split() for process in processes)
     return sum(int(fields[11]) + int(fields[12]) for fields in stats) / os.sysconf("SC_CLK_TCK")

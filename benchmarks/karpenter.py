@@ -7,11 +7,13 @@ import os
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from statistics import median
 
-from benchmarks.figures import Goals, print_table, progress
+from benchmarks.figures import Goals, in_turns, print_table, progress
 from lifecycle.kube import paths
 from lifecycle.kube.api import Json
 from lifecycle.model.workloads import Pod
@@ -58,18 +60,26 @@ def seconds_until_empty(stage: Stage, contender: str, apps: int, replicas: int) 
     return seconds
 
 
-def measure(contender: str) -> list[float]:
-    """Karpenter runs throughout, as it has made the node."""
-    with staged(durable=True) as stage, programs.karpenter(stage.box), ExitStack() as stack:
+@contextmanager
+def cluster_for(contender: str) -> Iterator[Stage]:
+    """Karpenter runs in both, as it makes the node."""
+    with staged(durable=True) as stage, programs.karpenter(stage.box):
         add_node_class(stage.box.api)
-        if contender == "nodelife":
-            stack.enter_context(stage.service())
-        return [median(seconds_until_empty(stage, contender, *shape) for _ in range(RUNS)) for shape in SHAPES.values()]
+        with stage.service() if contender == "nodelife" else nullcontext():
+            yield stage
+
+
+def measure() -> list[list[float]]:
+    """For each shape, each contender's median."""
+    with ExitStack() as stack:
+        stages = {name: stack.enter_context(cluster_for(name)) for name in ("Karpenter", "nodelife")}
+        timers = [partial(seconds_until_empty, stage, name) for name, stage in stages.items()]
+        return [list(map(median, in_turns(RUNS, timers, *shape))) for shape in SHAPES.values()]
 
 
 def compare() -> bool:
     goals, rows = Goals(), []
-    for shape, theirs, ours in zip(SHAPES, measure("Karpenter"), measure("nodelife"), strict=True):
+    for shape, (theirs, ours) in zip(SHAPES, measure(), strict=True):
         over = goals.judge(f"{ours / theirs:.2f}x", ours / theirs <= MOST_OVER_KARPENTER)
         rows.append([shape, f"{theirs:.2f} s", f"{ours:.2f} s", over])
     header = ["Node", "Karpenter", "nodelife, with allowDowntime", f"Over Karpenter ({MOST_OVER_KARPENTER}x)"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -9,7 +10,7 @@ from tempfile import TemporaryDirectory
 import msgspec
 
 from benchmarks import rollouts, scale
-from benchmarks.figures import Goals, peak_megabytes, print_table, progress, seconds_of
+from benchmarks.figures import Goals, in_turns, peak_megabytes, print_table, progress, seconds_of
 from lifecycle.kube import lease, paths
 from lifecycle.kube.api import STRATEGIC
 from lifecycle.kube.node_workloads import in_parallel
@@ -36,14 +37,11 @@ def as_released(stage: Stage, release: Env) -> Iterator[Stage]:
 
 
 def start_up(release: Env) -> list[float]:
-    """Until its first answer from the API server, which says that there is no such node. The two take turns."""
+    """Until its first answer from the API server, which says that there is no such node."""
     with staged() as stage:
-        envs = [stage.env | release, stage.env]
-        runs = [
-            [seconds_of(lambda env=env: stage.nodelife("drain", "none", env=env).stderr) for env in envs]
-            for _ in range(STARTS)
-        ]
-    return [median(own) for own in zip(*runs, strict=True)]
+        commands = [partial(stage.nodelife, "drain", "none", env=env) for env in (stage.env | release, stage.env)]
+        timers = [partial(seconds_of, lambda run=run: run().stderr) for run in commands]
+        return list(map(median, in_turns(STARTS, timers)))
 
 
 def roll_cpu(release: Env) -> list[float]:

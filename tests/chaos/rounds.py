@@ -7,6 +7,7 @@ from lifecycle.kube import paths
 from lifecycle.kube.api import Json
 from lifecycle.model import names
 from lifecycle.model.objects import Object
+from nodelife.sandbox.pods import START_SECONDS
 from tests.world import World
 
 MAX_UNAVAILABLE = 3
@@ -17,7 +18,7 @@ CRITICAL = {"priorityClassName": "system-node-critical"}
 class Round(World):
     """A group that rolls and loses a node, beside people who cordon and drain. Some of their pods have no budget."""
 
-    def begin(self, random):
+    def begin(self, random, *, agents_return=True):
         self.first_row = self.stage.query("SELECT coalesce(max(id), 0) FROM transitions")[0][0]
         self.stale = self.nodes(random.randint(4, 6), annotations={names.NEEDS_UPDATE: ""})
         control_plane = {"labels": {names.CONTROL_PLANE: ""}, "annotations": {names.NEEDS_UPDATE: ""}}
@@ -32,6 +33,9 @@ class Round(World):
             self.app(app, replicas, kind="statefulset" if app == "queue" else "deployment", start=0.4, stop=0.1)
         self.box.add_daemonset(self.name, "agent", node_selector={"pool": self.name}, start=0.2, pod_spec=CRITICAL)
         self.ready()
+        if not agents_return:  # after a reboot
+            never = f"{START_SECONDS}=3600"
+            self.box.kubectl("annotate", "pods", f"--namespace={self.name}", "-l", "app=agent", "--overwrite", never)
         self.first_pod_version = int(
             self.api.get(paths.within(paths.PODS, self.name), Json)["metadata"]["resourceVersion"]
         )

@@ -58,7 +58,7 @@ def next_together(faults, random):
     return together
 
 
-def run(count, seed, *, folder=None, env=None, say=print):
+def run(count, seed, *, folder=None, env=None, say=print, agents_return=True):
     report, faults = Report(), faults_in_turn(Random(seed), count)
     with (
         staged(durable=True, folder=folder) as stage,
@@ -72,7 +72,7 @@ def run(count, seed, *, folder=None, env=None, say=print):
             report.rounds += 1
             offset = target.requests_offset()
             with Round(stage) as round:
-                target.round = round.begin(Random(f"{seed} {report.rounds}"))
+                target.round = round.begin(Random(f"{seed} {report.rounds}"), agents_return=agents_return)
                 for _ in range(STRIKES_A_ROUND):
                     time.sleep(target.random.uniform(0, 0.6))
                     if not faults or not round.unfinished():

@@ -20,7 +20,9 @@ def test_every_kind_of_fault_once(tmp_path):
 
 def test_the_observer_catches_promises_that_are_broken_on_purpose(tmp_path):
     """The seed's round has reboots, control-plane nodes, and no surge that would keep it within its budget."""
-    report = run(0, seed=282, folder=tmp_path, env={"PYTHONPATH": str(Path(__file__).with_name("sabotage"))})
+    env = {"PYTHONPATH": str(Path(__file__).with_name("sabotage"))}
+    # An agent that comes back could do so before a slow service has uncordoned its node.
+    report = run(0, seed=282, folder=tmp_path, env=env, agents_return=False)
     kinds = {violation.partition(":")[0] for violation in report.violations}
     assert kinds >= {"budget exceeded", "foreign cordon lifted", "acted on while it held pods", "audit"}
     assert kinds >= {"service down", "back too soon", "quorum at stake"}

@@ -21,7 +21,7 @@ from tests.history.hook import listening
 from tests.history.manual import ROOT, examples
 from tests.history.recording import HOSTILE
 from tests.history.serving import fetch, serving
-from workers import events
+from workers import events, notifier
 
 SQL = [sql for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) for sql in examples(page, "sql")]
 COMMANDS = [line for block in examples(ROOT / "docs/audit.md", "sh") for line in block.splitlines()]
@@ -150,7 +150,7 @@ def notified(scene, words):
     def lines():
         return [line for one in scene.hook.accepted for line in one["message"].splitlines() if words in line]
 
-    (line,) = until(lines, what=f"a notification that {words}")
+    (line,) = until(lines, 2 * notifier.LIMIT_SECONDS, f"a notification that {words}")  # one may be ahead of it
     return line
 
 

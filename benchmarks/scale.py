@@ -13,7 +13,7 @@ import msgspec
 from benchmarks import features
 from benchmarks.figures import Goals, cpu_seconds, peak_megabytes, print_table, progress, seconds_of
 from lifecycle.kube import paths
-from lifecycle.kube.api import Json
+from lifecycle.kube.api import Json, Page
 from lifecycle.kube.node_workloads import in_parallel
 from lifecycle.model import names
 from lifecycle.model.objects import Node
@@ -82,7 +82,8 @@ def latency(stage: Stage, annotation: str, nodes: Iterable[str]) -> float:
     api, times = stage.box.api, []
     for name in nodes:
         path, only_it = paths.of(paths.NODES, name), {"fieldSelector": f"metadata.name={name}"}
-        events = api.watch(paths.NODES, api.get(path, Node).metadata.resource_version, only_it)
+        # From the list's version, as the Node's own may be older than any that the server still has.
+        events = api.watch(paths.NODES, api.get(paths.NODES, Page[Node], only_it).metadata.version, only_it)
         began = time.perf_counter()
         api.patch(path, {"metadata": {"annotations": {annotation: "timing"}}}, msgspec.Raw)
         next(event for event in events if msgspec.json.decode(event.object, type=Node).spec.unschedulable)

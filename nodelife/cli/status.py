@@ -237,6 +237,6 @@ def _print_node(node: dict[str, Any]) -> None:
         message = "" if one.message in ("", node["activity"]) else f"\n{one.message}"
         lines.append((one.type, f"{one.status} ({one.reason}){since}{message}"))
     shown = [(f"{label}: ", text) for label, text in lines if text]
-    width = max(len(label) for label, _ in shown)
+    width = max(17, *(len(label) for label, _ in shown))
     for label, text in shown:
         say(f"{label:<{width}}{text}".replace("\n", "\n" + " " * width))

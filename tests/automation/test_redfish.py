@@ -116,7 +116,7 @@ def test_a_dead_node_is_fenced_in_order_and_comes_back_clean(world, rack, add_se
         "uncordon",
     ]
     assert bmc.commands == [(node, "Off"), (node, "On")]
-    assert "Tried: Fence" in " ".join(world.run("status", node).split())
+    assert "Tried:           Fence" in world.run("status", node)
 
 
 def test_a_machine_that_is_not_confirmed_off_is_never_tainted(world, add_secret, tmp_path):

@@ -20,7 +20,7 @@ def test_a_condition_drains_a_node_until_it_clears(world):
     world.box.set_condition(node, "GpuFault", True)
     world.wait_for(node, names.DRAINED)
     assert world.pods(node) == []
-    assert "Trigger: gpu: condition gpufault = true" in " ".join(world.run("status", node).split())
+    assert "Trigger:         gpu: condition gpufault = true" in world.run("status", node)
     assert "kubectl uncordon" in world.run("uncordon", node, code=1)
     assert "trigger/gpu" in world.run("who-cordoned", node)
 

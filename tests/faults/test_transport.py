@@ -161,7 +161,12 @@ def test_a_proxys_password_is_sent_and_never_shown(server, typed, sent):
 
     through(f"{LOOPBACK}:{server.server_address[1]}").call("GET", "/")
     assert server.login == f"me:{sent}"
-    for address in (f"{LOOPBACK}:port", f"{LOOPBACK}:1", ""):
-        with pytest.raises(NodelifeError) as raised:
+    for address, kind in (
+        (f"{LOOPBACK}:port", NodelifeError),
+        (f"{LOOPBACK}:1", UnreachableError),
+        ("", UnreachableError),
+    ):
+        with pytest.raises(kind) as raised:
             through(address).call("GET", "/")
+        assert raised.type is kind
         assert typed not in str(raised.value)

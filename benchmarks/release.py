@@ -39,9 +39,11 @@ def as_released(stage: Stage, release: Env) -> Iterator[Stage]:
 def start_up(release: Env) -> list[float]:
     """Until its first answer from the API server, which says that there is no such node."""
     with staged() as stage:
-        commands = [partial(stage.nodelife, "drain", "none", env=env) for env in (stage.env | release, stage.env)]
-        timers = [partial(seconds_of, lambda run=run: run().stderr) for run in commands]
-        return list(map(median, in_turns(STARTS, timers)))
+
+        def timed(env: Env) -> float:
+            return seconds_of(lambda: stage.nodelife("drain", "none", env=env).stderr)
+
+        return list(map(median, in_turns(STARTS, [partial(timed, stage.env | release), partial(timed, stage.env)])))
 
 
 def roll_cpu(release: Env) -> list[float]:

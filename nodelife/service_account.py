@@ -47,14 +47,15 @@ def _token_secret(api: Api, owner: Object) -> Object:
             current.append(secret)
         else:
             api.delete(f"{_SECRETS}/{secret.name}", uid=secret.uid)
+    if current:
+        return current[0]
     metadata = {
         "name": f"{SECRET}-{uuid4()}",
         "labels": _TOKEN_LABELS,
         "annotations": {"kubernetes.io/service-account.name": SERVICE_ACCOUNT},
         **_owned_by("Secret", owner),
     }
-    new = {"metadata": metadata, "type": "kubernetes.io/service-account-token"}
-    return current[0] if current else api.create(_SECRETS, new, Object)
+    return api.create(_SECRETS, {"metadata": metadata, "type": "kubernetes.io/service-account-token"}, Object)
 
 
 def _owned_by(kind: str, owner: Object) -> Json:

@@ -61,9 +61,8 @@ def _through(proxy: str) -> tuple[SplitResult, Options]:
     """The login is kept out of the URL, which libcurl quotes in its errors."""
     scheme, _, rest = proxy.partition("://") if "://" in proxy else ("http", "", proxy)
     login, _, address = rest.rpartition("@")
-    url = urlsplit(
-        f"{'socks5h' if scheme.lower() == 'socks5' else scheme}://{address}"
-    )  # as in Go, it looks the name up
+    scheme = "socks5h" if scheme.lower() == "socks5" else scheme  # as in Go, the proxy looks the name up
+    url = urlsplit(f"{scheme}://{address}")
     options: Options = {pycurl.PROXY: url.geturl().encode(), pycurl.PROXYPORT: _port_of(url)}
     if login:
         options[pycurl.PROXYUSERPWD] = login.encode()  # libcurl undoes its percent signs

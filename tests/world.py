@@ -194,10 +194,26 @@ class World:
         return next((one for one in self.group_status().get("conditions", []) if one["type"] == kind), {})
 
     def rows(self, name, action=None):
+        """The audit rows about an object, with those for whatever the cluster has shown of it so far."""
+        self._await_reconciles(name)
+        if node := self.get(name):
+            self._await_streams({work.NODES: node.version})
+        else:
+            sql, cluster = "SELECT FROM nodes WHERE name = %s AND cluster = %s", cluster_id(self.api)
+            until(lambda: not self.stage.query(sql, name, cluster), what=f"the watcher to see {name} go")
+        return self.rows_so_far(name, action)
+
+    def rows_so_far(self, name, action=None):
+        """For when the service is stopped or kept waiting, and for polling."""
         found = self.stage.query("SELECT * FROM transitions WHERE name = %s ORDER BY at, id", name)
         return [row for row in found if action in (None, row.action)]
 
     def operations(self, node=None):
+        """As far along as the cluster has shown them."""
+        self._await_reconciles(node or f"%{self.name}%")
+        return self.operations_so_far(node)
+
+    def operations_so_far(self, node=None):
         sql = "SELECT * FROM operations WHERE node_name LIKE %s ORDER BY started_at"
         return self.stage.query(sql, node or f"%{self.name}%")
 
@@ -257,11 +273,12 @@ class World:
         until(lambda: self.get(node) is None, what=f"{node} to go")
 
     def wait_rows(self, name, action, count=1, seconds=20):
-        return until(lambda: (rows := self.rows(name, action))[count - 1 :] and rows, seconds, f"{count} {action} rows")
+        until(lambda: len(self.rows_so_far(name, action)) >= count, seconds, f"{count} {action} rows")
+        return self.rows_so_far(name, action)
 
     def wait_phase(self, node, phase, seconds=20):
         def reached():
-            return found[-1] if (found := self.operations(node)) and found[-1].phase == phase else None
+            return found[-1] if (found := self.operations_so_far(node)) and found[-1].phase == phase else None
 
         return until(reached, seconds, f"the operation on {node} to be {phase}")
 
@@ -289,6 +306,15 @@ class World:
         for stream, path in ((work.NODE_GROUP, paths.NODE_GROUPS), (work.FLEET, paths.FLEETS)):
             self._await_streams({stream: max((one.version for one in self.api.items(path, Object)), default=0)})
         self.stage.wait_idle()
+
+    def _await_reconciles(self, pattern):
+        """A write shows in the cluster before the reconcile that made it has stored its outcome."""
+
+        def running():
+            return set(self.stage.query("SELECT lease FROM work WHERE name LIKE %s AND lease_until > now()", pattern))
+
+        if begun := running():
+            until(lambda: begun.isdisjoint(running()), what=f"the running reconciles of {pattern} to end")
 
     def _await_streams(self, versions):
         cluster = cluster_id(self.api)  # some tests record a second one in the same database

@@ -107,7 +107,7 @@ class Round(World):
             if nodes[name].status.status_of(names.DRAINED) == "True":
                 self.let_go(name)
                 self.holding.remove(name)
-        busy = {one.node_name for one in self.operations() if not one.finished_at}
+        busy = {one.node_name for one in self.operations_so_far() if not one.finished_at}
         for name, node in nodes.items():
             if set(node.annotations) - {names.UPDATED_AT, names.CONTROL_PLANE_PEERS} or (
                 node.spec.unschedulable and name != self.foreign

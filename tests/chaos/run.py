@@ -101,7 +101,7 @@ def _finish(round):
     try:
         until(lambda: not round.unfinished(), FINISH_SECONDS + BUDGET_RESET_SECONDS)
     except TimeoutError:
-        waits = [one.waiting_for for one in round.operations() if not one.finished_at]
+        waits = [one.waiting_for for one in round.operations_so_far() if not one.finished_at]
         found = [f"unfinished: {round.unfinished()} {waits} {round.group_condition(names.PROGRESSING)}"]
     else:
         found = []

@@ -25,7 +25,7 @@ def test_a_second_database_only_records_until_a_person_hands_over(world, running
     running.workers[0].stop()
     with second.stage.service(workers=1) as other:
         world.hold(node)
-        second.wait_rows(node, "hold" if second.rows(node, "join") else "discover")
+        until(lambda: {"hold", "discover"} & {row.action for row in second.rows_so_far(node)}, what="its record")
         second.settle()
         until(lambda: "only recording" in other.watchers[0].output(), what="it to say so")
         assert world.writes(node) == []
@@ -35,7 +35,7 @@ def test_a_second_database_only_records_until_a_person_hands_over(world, running
         world.wait_for(node, names.DRAINED)
         world.settle()
     assert (len(second.operations(node)), world.operations(node)) == (1, [])
-    assert len(world.rows(node, "cordon")) == len(second.rows(node, "cordon")) == 1
+    assert len(world.rows(node, "cordon")) == len(second.rows_so_far(node, "cordon")) == 1
 
 
 def test_an_observer_writes_nothing_at_all(world, second):
@@ -91,9 +91,9 @@ def test_work_is_not_applied_to_another_cluster(world, running, tmp_path):
         other.add_node(node)
         with world.stage.service({"KUBECONFIG": str(other.kubeconfig_for("bob"))}, workers=1):
             other.kubectl("taint", "node", node, "elsewhere:NoSchedule")
-            until(lambda: len({row.cluster for row in world.rows(node, "taint") + world.rows(node, "hold")}) == 2)
+            until(lambda: len({row.cluster for row in world.rows_so_far(node) if row.action in ("taint", "hold")}) == 2)
         assert [one for one in other.requests() if one.user == "bob" and one.name == node] == []
-    assert ([one.phase for one in world.operations(node)], world.rows(node, "delete")) == (["Draining"], [])
+    assert ([one.phase for one in world.operations(node)], world.rows_so_far(node, "delete")) == (["Draining"], [])
 
 
 def with_a_detached_pod(world):

@@ -102,7 +102,9 @@ def test_a_person_is_served_while_a_provider_hangs(world, running, dripping):
         until(lambda node=node: HOOK in world.get(node).annotations, what="its hook")
     for node in hung:
         world.annotate(node, {HOOK: None})
-    until(lambda: [one.phase for one in world.operations()] == ["Acting"] * 20, 60, "all to be with the provider")
+    until(
+        lambda: [one.phase for one in world.operations_so_far()] == ["Acting"] * 20, 60, "all to be with the provider"
+    )
 
     until(lambda: dripping.given_up >= 4 and dripping.calls == dripping.given_up + 4, 30, "the next four calls")
     given_up = dripping.given_up

@@ -23,7 +23,7 @@ def test_rows_are_in_the_order_of_events_although_the_node_stream_is_behind(worl
                   FROM nodes WHERE name = %s ON CONFLICT (cluster, kind, name, uid) DO UPDATE SET due_at = now()"""
         world.stage.query(wake, node)
         world.wait_rows(node, "cordon", 2)
-        assert not world.rows(node, "uncordon")
+        assert not world.rows_so_far(node, "uncordon")
     world.settle()
     told = [(row.action, row.actor) for row in world.rows(node) if row.action in ("hold", "cordon", "uncordon")]
     assert told == [("hold", "alice"), ("cordon", "alice"), ("uncordon", "unknown"), ("hold", "bob"), ("cordon", "bob")]

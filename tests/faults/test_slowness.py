@@ -27,7 +27,7 @@ def distant(world, proxy):
 
 
 def deadline_of(world, node):
-    found = world.operations(node)
+    found = world.operations_so_far(node)
     clocks = found[0].state.get("drain", {}).get("clocks", {}) if found else {}
     return next((datetime.fromisoformat(clock["deadline"]) for clock in clocks.values()), None)
 

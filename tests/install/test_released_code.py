@@ -59,7 +59,7 @@ class Case(World):
         self.is_blocked, self.size = is_blocked, 1 + is_blocked - (annotations == REMOVE)
 
     def is_in(self, kind, phase):
-        return [(one.kind, one.phase) for one in self.operations() if not one.finished_at] == [(kind, phase)]
+        return [(one.kind, one.phase) for one in self.operations_so_far() if not one.finished_at] == [(kind, phase)]
 
     def let_finish(self, kind):
         self.provider.answers.clear()
@@ -76,7 +76,7 @@ class Case(World):
     def is_done(self):
         members = self.members()
         is_clean = all(set(node.annotations) <= {names.UPDATED_AT} and not node.spec.unschedulable for node in members)
-        return is_clean and len(members) == self.size and all(one.finished_at for one in self.operations())
+        return is_clean and len(members) == self.size and all(one.finished_at for one in self.operations_so_far())
 
 
 def test_an_upgrade_in_the_middle_of_every_phase(own_stage, released):

@@ -111,7 +111,7 @@ def test_a_pod_that_is_replaced_first_is_one_disruption_with_no_gap(world, site)
 
 
 def test_another_tools_eviction_and_a_replacement_that_never_starts(world, site):
-    world.loaded_node(replicas=2, start=1)
+    node = world.loaded_node(replicas=2, start=1)
     first, second = world.pods()
     world.box.set_pulls(world.name, work=False)
     evict(world, first)
@@ -119,6 +119,7 @@ def test_another_tools_eviction_and_a_replacement_that_never_starts(world, site)
     path = paths.of(paths.PODS, stuck, world.name)
     world.api.patch(path, {"metadata": {"annotations": {"sandbox.nodelife.dev/ready": "false"}}}, Json)
     world.box.set_pulls(world.name, work=True)
+    world.wait_rows(node, "evict")  # two that the watcher sees at once cannot be told apart by their times
     evict(world, second)
 
     newer, older = wait_recoveries(site, world, "ready", "not-seen")

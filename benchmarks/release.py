@@ -1,6 +1,6 @@
 """This code beside release 0.1.0, in one run: start-up, the CPU of a roll, and a resync and a plan of 5,000 nodes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -21,7 +21,7 @@ from nodelife.waiting import until
 from tests import released
 
 MOST_OF_THE_RELEASE = 0.5
-ROLLED_NODES, LARGE, STARTS, PLANS = 100, 5000, 30, 3
+ROLLED_NODES, LARGE, STARTS, ROLLS, PLANS = 100, 5000, 30, 3, 5
 WRITTEN = f"SELECT count(*) FROM transitions WHERE kind = 'Node' AND detail->>'type' = '{names.UP_TO_DATE}'"
 
 Env = dict[str, str]
@@ -47,13 +47,13 @@ def start_up(release: Env) -> list[float]:
 
 
 def roll_cpu(release: Env) -> list[float]:
-    with staged(durable=True) as stage, as_released(stage, release) as old:
-        before = rollouts.step_cost_on(old, ROLLED_NODES)[1]
-    return [before, rollouts.step_cost(ROLLED_NODES)[1]]
+    with staged(durable=True) as theirs, as_released(theirs, release) as old, staged(durable=True) as stage:
+        runs = in_turns(ROLLS, [partial(rollouts.step_cost_on, one) for one in (old, stage)], ROLLED_NODES)
+    return [median(cpu for _, cpu in own) for own in runs]
 
 
-def _on_a_large_cluster(stage: Stage, nodes: list[str]) -> tuple[float, float, float]:
-    """Seconds for a new group's write to each node and for its plan, and the watcher's megabytes."""
+def _resync(stage: Stage, nodes: list[str]) -> tuple[float, float]:
+    """Seconds for a new group's write to each node, and the watcher's megabytes."""
 
     def resync() -> None:
         stage.add_group("all", {"provider": {"webhook": {"url": "http://127.0.0.1:1/never-called"}}})
@@ -65,10 +65,12 @@ def _on_a_large_cluster(stage: Stage, nodes: list[str]) -> tuple[float, float, f
         stage.wait_idle(120)
         seconds = seconds_of(resync)
         assert stage.query(WRITTEN)[0][0] >= len(nodes)
-        megabytes = peak_megabytes(service.watchers[0])
-    plan = median(seconds_of(lambda: stage.nodelife("plan", "--group", "all", "--all")) for _ in range(PLANS))
-    progress(f"resync {seconds:.1f} s, plan {plan:.2f} s")
-    return seconds, plan, megabytes
+        progress(f"resync: {seconds:.1f} s")
+        return seconds, peak_megabytes(service.watchers[0])
+
+
+def _plan(stage: Stage) -> float:
+    return seconds_of(lambda: stage.nodelife("plan", "--group", "all", "--all"))
 
 
 def _undo_group(stage: Stage, nodes: list[str]) -> None:
@@ -79,14 +81,17 @@ def _undo_group(stage: Stage, nodes: list[str]) -> None:
     )
 
 
-def large_cluster(release: Env) -> list[tuple[float, float]]:
+def large_cluster(release: Env) -> list[Sequence[float]]:
+    """The resync, the watcher's megabytes and the plan, each for the release and for this code."""
     with staged(durable=True) as stage:
         progress(f"creating {LARGE} nodes and {LARGE * scale.PODS_A_NODE} pods")
         nodes = scale.fill(stage, LARGE)
         with as_released(stage, release) as old:
-            before = _on_a_large_cluster(old, nodes)
+            before = _resync(old, nodes)
             _undo_group(old, nodes)
-        return list(zip(before, _on_a_large_cluster(stage, nodes), strict=True))
+        now = _resync(stage, nodes)
+        plans = in_turns(PLANS, [partial(_plan, old), partial(_plan, stage)])
+        return [*zip(before, now, strict=True), list(map(median, plans))]
 
 
 def main() -> bool:
@@ -101,7 +106,7 @@ def main() -> bool:
             raise SystemExit(f"this checkout lacks the commit {released.FORMAT_1}")
         rows = [row("Start-up of `nodelife drain`", *start_up(release))]
         rows.append(row("Service CPU for each node of a roll", *roll_cpu(release)))
-        resync, plan, (megabytes_before, megabytes) = large_cluster(release)
+        resync, (megabytes_before, megabytes), plan = large_cluster(release)
     rows += [row(f"A write to each of {LARGE:,} nodes", *resync), row(f"`plan --group` on {LARGE:,} nodes", *plan)]
     limit = goals.judge(f"under {scale.MOST_MEGABYTES} MB", megabytes < scale.MOST_MEGABYTES)
     rows.append(["The watcher's peak memory", f"{megabytes_before:.0f} MB", f"{megabytes:.0f} MB", limit])

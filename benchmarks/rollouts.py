@@ -1,13 +1,14 @@
 """`nodelife roll` beside three loops of kubectl, and the cost of one node's step in groups of different sizes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import ExitStack
+from functools import partial
 from statistics import median
 from typing import NamedTuple
 
 from benchmarks import bare
-from benchmarks.figures import Goals, cpu_seconds, print_table, progress, seconds_of
+from benchmarks.figures import Goals, cpu_seconds, in_turns, print_table, progress, seconds_of
 from lifecycle.kube import paths
 from lifecycle.kube.api import Json
 from lifecycle.model import names
@@ -65,13 +66,13 @@ def _spread_by_zone(app: str) -> Json:
     return {"topologySpreadConstraints": [constraint | {"labelSelector": {"matchLabels": {"app": app}}}]}
 
 
-class Rolls(NamedTuple):
-    seconds: list[float]  # of each run
-    fewest_ready: int  # of any app in any run
-    evictions: int  # the most in a run
+class Roll(NamedTuple):
+    seconds: float
+    fewest_ready: int  # of any app
+    evictions: int
 
 
-def roll_once(world: World, contender: str, by_zone: bool) -> Rolls:
+def roll_once(world: World, contender: str, by_zone: bool) -> Roll:
     nodes = world.nodes(NODES, annotations=STALE, labels={names.ZONE: "a"} if by_zone else {})
     for app in (f"app{number}" for number in range(APPS)):
         world.app(app, REPLICAS, budget=1, start=1, stop=0.5, pod_spec=_spread_by_zone(app) if by_zone else None)
@@ -84,38 +85,48 @@ def roll_once(world: World, contender: str, by_zone: bool) -> Rolls:
     assert not any(node.boot_id in boots or node.spec.unschedulable for node in world.members())
     progress(f"{contender}, rollout: {seconds:.1f} s")
     evictions = sum(one.subresource == "eviction" and one.code == 201 for one in world.box.requests(offset))
-    return Rolls([seconds], min(seen.fewest.values()), evictions)
+    return Roll(seconds, min(seen.fewest.values()), evictions)
 
 
-def measure(contender: str, by_zone: bool) -> Rolls:
-    found = []
-    with staged(durable=True) as stage, stage.service() if contender == "nodelife" else nullcontext():
-        for _ in range(RUNS):
-            with World(stage) as world:
-                found.append(roll_once(world, contender, by_zone))
-    seconds = [one.seconds[0] for one in found]
-    return Rolls(seconds, min(one.fewest_ready for one in found), max(one.evictions for one in found))
+def _timed(stage: Stage, contender: str, by_zone: bool) -> Roll:
+    with World(stage) as world:
+        return roll_once(world, contender, by_zone)
 
 
-def _times(seconds: list[float]) -> str:
-    return f"{median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"
+def measure(by_zone: bool) -> list[Sequence[Roll]]:
+    """Each contender's runs, on a cluster of its own."""
+    with ExitStack() as stack:
+        stages = {name: stack.enter_context(staged(durable=True)) for name in CONTENDERS}
+        stack.enter_context(stages["nodelife"].service())
+        return in_turns(RUNS, [partial(_timed, stage, name) for name, stage in stages.items()], by_zone)
+
+
+def _typical(runs: Sequence[Roll]) -> Roll:
+    """The median time, with the worst of the rest."""
+    seconds, fewest_ready, evictions = zip(*runs, strict=True)
+    return Roll(median(seconds), min(fewest_ready), max(evictions))
+
+
+def _times(runs: Sequence[Roll]) -> str:
+    return f"{_typical(runs).seconds:.1f} s ({min(runs).seconds:.1f} to {max(runs).seconds:.1f})"
 
 
 def compare(goals: Goals, placement: str) -> None:
-    kubectl, floor, ours = (measure(contender, PLACEMENTS[placement]) for contender in CONTENDERS)
-    speed_up = median(kubectl.seconds) / median(ours.seconds)
+    runs = measure(PLACEMENTS[placement])
+    (kubectl, floor, ours), times = map(_typical, runs), list(map(_times, runs))
+    speed_up = kubectl.seconds / ours.seconds
     rows = [
-        [f"{WIDTH} loops of kubectl", _times(kubectl.seconds), kubectl.fewest_ready, kubectl.evictions, "1.0x"],
+        [f"{WIDTH} loops of kubectl", times[0], kubectl.fewest_ready, kubectl.evictions, "1.0x"],
         [
             f"{WIDTH} bare loops",
-            _times(floor.seconds),
+            times[1],
             floor.fewest_ready,
             floor.evictions,
-            f"{median(kubectl.seconds) / median(floor.seconds):.1f}x",
+            f"{kubectl.seconds / floor.seconds:.1f}x",
         ],
         [
             "nodelife roll",
-            _times(ours.seconds),
+            times[2],
             goals.judge(str(ours.fewest_ready), ours.fewest_ready >= REPLICAS - 1),
             goals.judge(str(ours.evictions), ours.evictions <= MOST_EVICTIONS),
             goals.judge(f"{speed_up:.1f}x", speed_up >= SPEED_UP),
@@ -133,7 +144,7 @@ def step_cost(size: int) -> tuple[float, float]:
 def step_cost_on(stage: Stage, size: int) -> tuple[float, float]:
     """Seconds of the clock and of the service's CPU, for each node of a whole roll. Machines reboot at once."""
     with stage.service() as service, World(stage) as world:
-        stage.box.add_nodes([f"n{number}" for number in range(size)], {"pool": world.name}, STALE)
+        stage.box.add_nodes([f"{world.name}-n{number}" for number in range(size)], {"pool": world.name}, STALE)
         world.group(world.machines(reboot_seconds=0), rollout={"maxUnavailable": WIDTH})
         stage.wait_idle(120)
         before = cpu_seconds(service.processes)

@@ -1,6 +1,6 @@
 """The watcher's work on a batch of Pod events: a row for each eviction, and whom to wake."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -12,18 +12,23 @@ from lifecycle.rules import wakes
 from lifecycle.rules.drain.evictions import BY_EVICTION, DISRUPTION_TARGET, pod_row
 
 
-def record_pods(batch: Batch, events: Iterable[tuple[Pod, bool]]) -> int:
+def record_pods(batch: Batch, events: Sequence[tuple[Pod, bool]]) -> int:
     """Each event is a pod, and whether it was deleted. Returns how many rows that took."""
-    disrupted: dict[str, Pod] = {}
     for pod, is_deleted in events:
         wakes.for_pod(batch.wakes, pod, is_deleted=is_deleted)
+    return _record(batch, disrupted) if (disrupted := disrupted_in(events)) else 0
+
+
+def disrupted_in(events: Iterable[tuple[Pod, bool]]) -> dict[str, Pod]:
+    disrupted: dict[str, Pod] = {}
+    for pod, is_deleted in events:
         # The condition alone is a plan that may yet be dropped.
         has_left = pod.spec.node_name and (is_deleted or pod.is_finished or pod.is_deleting)
         # Evicting a pod that has finished disrupts nothing, and any other was seen leaving before it finished.
         is_cleared = pod.is_finished and _reason(pod) == BY_EVICTION
         if has_left and not is_cleared and pod.status.status_of(DISRUPTION_TARGET) == "True":
             disrupted.setdefault(pod.uid, pod)
-    return _record(batch, disrupted) if disrupted else 0
+    return disrupted
 
 
 def _record(batch: Batch, disrupted: dict[str, Pod]) -> int:

@@ -161,7 +161,17 @@ def settle(tx: Tx, happened: Sequence[StoredWrite], failed: Sequence[StoredWrite
     )
 
 
+_UNRECORDED_EVICTIONS = f"""
+    SELECT uid FROM unnest(CAST(:uids AS text[])) AS given (uid)
+    WHERE NOT EXISTS (SELECT FROM transitions WHERE dedupe = '{Action.EVICT}:' || given.uid)
+"""
+
+
 def unrecorded_evictions(tx: Tx, pod_uids: Iterable[str]) -> list[str]:
-    sql = """SELECT uid FROM unnest(CAST(:uids AS text[])) AS given (uid)
-             WHERE NOT EXISTS (SELECT FROM transitions WHERE dedupe = :action || ':' || given.uid) ORDER BY uid"""
-    return list(tx.run(sql, uids=list(pod_uids), action=Action.EVICT.value).scalars())
+    return list(tx.run(f"{_UNRECORDED_EVICTIONS} ORDER BY uid", uids=list(pod_uids)).scalars())
+
+
+def any_unheard_of(tx: Tx, pod_uids: Iterable[str]) -> bool:
+    """Whether one of these evictions has neither a row nor a pending write, and so is another tool's."""
+    sql = f"{_UNRECORDED_EVICTIONS} AND NOT EXISTS (SELECT FROM intents WHERE intents.uid = given.uid)"
+    return bool(tx.run(sql, uids=list(pod_uids)))

@@ -86,6 +86,11 @@ def wake_listeners(tx: Tx, topics: Iterable[str]) -> list[Due]:
     return _make_due(tx, _listeners("topics && CAST(:topics AS text[])"), topics=list(topics))
 
 
+def has_listeners(tx: Tx, topics: Iterable[str]) -> bool:
+    sql = "SELECT count(*) FROM work WHERE cluster = :cluster AND topics && CAST(:topics AS text[])"
+    return bool(tx.run(sql, topics=list(topics)).scalar())
+
+
 def wake_all_listeners(tx: Tx) -> list[Due]:
     """For when events may have been missed."""
     return _make_due(tx, _listeners("topics <> '{}'"))

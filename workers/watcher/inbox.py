@@ -3,7 +3,7 @@
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple, Self
 
@@ -12,6 +12,7 @@ from workers.watcher.stream import Change
 
 BATCH_SIZE = 200  # of objects in memory at once; a Node may take 20 kB
 GATHER_SECONDS = 0.05  # a batch costs far more than one more event in it
+LONGEST_GATHER_SECONDS = 0.25  # in a storm, for events that nobody waits for
 BURST = 20  # batches that may follow one another at once, before each has to gather
 
 
@@ -23,8 +24,10 @@ class Seen(NamedTuple):
 class Inbox:
     """`watch` connects from a version. A thread reads for the length of a `with` block."""
 
-    def __init__(self, watch: Callable[[str], Iterator[Event]], version: str) -> None:
-        self._watch, self._version = watch, version
+    def __init__(
+        self, watch: Callable[[str], Iterator[Event]], version: str, can_wait: Callable[[Sequence[Seen]], bool]
+    ) -> None:
+        self._watch, self._version, self._can_wait = watch, version, can_wait
         self._items: queue.Queue[Seen | Exception] = queue.Queue(2 * BATCH_SIZE)
         self._closed = threading.Event()
         self._paced_until = 0.0  # when the batches so far would have ended, had each gathered
@@ -39,6 +42,18 @@ class Inbox:
     def take(self, seconds: float) -> list[Seen]:
         """What has arrived, waiting this long for the first. An error is raised once the events before it are taken."""
         events: list[Seen] = []
+        self._add_arrivals(events, seconds)
+        began, judged = time.monotonic(), 0
+        is_storm = self._paced_until - began > BURST * GATHER_SECONDS / 2
+        while is_storm and 0 < len(events) < BATCH_SIZE and time.monotonic() - began < LONGEST_GATHER_SECONDS:
+            if events[judged:] and not self._can_wait(events[judged:]):
+                break
+            judged = len(events)
+            self.gather(expects_more=True)
+            self._add_arrivals(events, 0)
+        return events
+
+    def _add_arrivals(self, events: list[Seen], seconds: float) -> None:
         with suppress(queue.Empty):
             while len(events) < BATCH_SIZE:
                 item = self._items.get(block=not events, timeout=seconds)
@@ -49,7 +64,6 @@ class Inbox:
                     break
                 else:
                     raise item
-        return events
 
     def gather(self, *, expects_more: bool) -> None:
         """After a batch. In a storm, or if more is to come, the next may fill for a moment, unless it is full."""

@@ -194,6 +194,11 @@ class Reader:
             once = f"gap:{batch.tx.cluster}:{self.stream.name}:{since.isoformat()}:{digest(why)}"
             audit_log.record(batch.tx, [replace(row, dedupe=once)])
 
+    def _can_wait(self, events: Sequence[Seen]) -> bool:
+        with suppress(Exception):  # recording them will report it
+            return self.stream.can_wait(_changes(events))
+        return False
+
     def _follow(self, position: str, horizon: int, blind_since: datetime | None) -> None:
         """Events up to `horizon` had happened before we connected."""
         is_caught_up, listed_at, checked_at = False, 0, time.monotonic()
@@ -203,7 +208,7 @@ class Reader:
                 self._record_gap(batch, blind_since, REPLAYED)
 
         watch = functools.partial(self._api.watch, self.stream.path, query=self.stream.query, seconds=WATCH_SECONDS)
-        with Inbox(watch, position) as inbox:
+        with Inbox(watch, position, self._can_wait) as inbox:
             while not self._stop.is_set():
                 events = inbox.take(RENEW_SECONDS if is_caught_up else QUIET_SECONDS)
                 if late := [one for one in events if listed_at < one.version <= horizon]:

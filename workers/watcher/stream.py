@@ -61,6 +61,10 @@ class Stream:
         """Record the changes and wake whom they concern. Returns how many audit rows that took."""
         raise NotImplementedError
 
+    def can_wait(self, changes: Sequence[Change]) -> bool:
+        """Asked in a storm, outside any transaction: whether nothing is lost if these are applied a moment later."""
+        return False
+
     def pass_over(self, batch: Batch, change: Change) -> None:
         """What must be done for a change that `apply` has failed on."""
 

@@ -7,6 +7,7 @@ from statistics import median
 from benchmarks.figures import seconds_of
 from lifecycle.kube import paths
 from lifecycle.kube.api import Json
+from lifecycle.kube.node_workloads import pods_on
 from lifecycle.model import names, work
 from nodelife.cli.completion import VARIABLE
 from nodelife.sandbox.stage import Stage
@@ -43,6 +44,9 @@ def with_a_service(stage: Stage, spec: Json, nodes: list[str]) -> dict[str, floa
     def is_cordoned(node: str) -> bool:
         return bool((stage.box.node(node) or {})["spec"].get("unschedulable"))
 
+    def is_empty(node: str) -> bool:
+        return not pods_on(stage.box.api, node, since="")  # a consistent list takes seconds on a large cluster
+
     def trigger(label: str, is_done: Callable[[str], bool]) -> Callable[[str], float]:
         def timed(node: str) -> float:
             seconds = seconds_of(lambda: change(node, labels={label: ""}) or until(lambda: is_done(node), 60))
@@ -67,9 +71,7 @@ def with_a_service(stage: Stage, spec: Json, nodes: list[str]) -> dict[str, floa
         ),
         "Completing a node's name": lambda _: seconds_of(lambda: stage.nodelife(env=typing)),
         "A trigger, from the label to the cordon": trigger("fault", is_cordoned),
-        "A trigger with a deadline, until the node is empty": trigger(
-            "spot", lambda node: not stage.box.pods(node=node)
-        ),
+        "A trigger with a deadline, until the node is empty": trigger("spot", is_empty),
         "An automatic update behind a gate, from the nomination to its end": update,
     }
     fresh = iter(nodes)

@@ -88,10 +88,9 @@ def large_cluster(release: Env) -> list[Sequence[float]]:
         nodes = scale.fill(stage, LARGE)
         with as_released(stage, release) as old:
             before = _resync(old, nodes)
+            plans = in_turns(PLANS, [partial(_plan, old), partial(_plan, stage)])  # both can read the release's group
             _undo_group(old, nodes)
-        now = _resync(stage, nodes)
-        plans = in_turns(PLANS, [partial(_plan, old), partial(_plan, stage)])
-        return [*zip(before, now, strict=True), list(map(median, plans))]
+        return [*zip(before, _resync(stage, nodes), strict=True), list(map(median, plans))]
 
 
 def main() -> bool:

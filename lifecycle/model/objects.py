@@ -56,7 +56,10 @@ class Metadata(Part, frozen=True):
 
     @property
     def controller(self) -> Owner | None:
-        return next((owner for owner in self.owner_references if owner.controller), None)
+        for owner in self.owner_references:  # not a generator, which takes longer to start than this does to end
+            if owner.controller:
+                return owner
+        return None
 
     def managers_of(self, *path: str) -> list[str]:
         """The field managers that own a field, named by its path in managedFields."""
@@ -131,7 +134,10 @@ class HasConditions(Part, frozen=True):
     conditions: tuple[Condition, ...] = ()
 
     def condition(self, kind: str) -> Condition | None:
-        return next((condition for condition in self.conditions if condition.type == kind), None)
+        for condition in self.conditions:
+            if condition.type == kind:
+                return condition
+        return None
 
     def status_of(self, kind: str) -> str | None:
         return condition.status if (condition := self.condition(kind)) else None

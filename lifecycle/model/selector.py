@@ -45,8 +45,8 @@ class Selector(Struct, frozen=True, rename="camel", omit_defaults=True, forbid_u
         )
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        has_labels = self.match_labels.items() <= labels.items()
-        return has_labels and all(requirement.matches(labels) for requirement in self.match_expressions)
+        has_labels, requirements = self.match_labels.items() <= labels.items(), self.match_expressions
+        return has_labels and (not requirements or all(one.matches(labels) for one in requirements))
 
 
 _KEY = r"([A-Za-z0-9][A-Za-z0-9._/-]*)"

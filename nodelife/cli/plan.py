@@ -1,6 +1,8 @@
 """`nodelife plan`: what a drain or a rollout would do. It writes nothing."""
 
 import gc
+import os
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
@@ -77,7 +79,9 @@ def plan(
         print_json(plans)
     for one in plans if output is Format.TABLE else ():
         _print_rollout(one)
-    _exit([finding for one in plans for finding in one.findings], strict)
+    sys.stdout.flush()
+    # Python would first free each pod of a large cluster, which takes a tenth of the whole command.
+    os._exit(_fails([finding for one in plans for finding in one.findings], strict))
 
 
 def plan_nodes(
@@ -88,12 +92,12 @@ def plan_nodes(
         print_json(plans)
     for one in plans if output is Format.TABLE else ():
         _print_drain(one)
-    _exit([finding for one in plans for finding in one.findings], strict)
-
-
-def _exit(findings: list[Finding], strict: bool) -> None:
-    if any(finding.blocks or strict for finding in findings):
+    if _fails([finding for one in plans for finding in one.findings], strict):
         raise SystemExit(1)
+
+
+def _fails(findings: list[Finding], strict: bool) -> bool:
+    return any(finding.blocks or strict for finding in findings)
 
 
 def _print_findings(findings: Sequence[Finding]) -> None:

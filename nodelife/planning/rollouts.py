@@ -69,7 +69,8 @@ def plan_rollout(api: Api, group: Group, unapplied: Sequence[Group], *, everythi
     now, fleet = api.present(), fetch_fleet(api)
     groups = {one.name: one for one in (*fetch_groups(api), *unapplied)}
     status = group.resource.status
-    all_pods = read_all_pods(api) if status.nodes - status.up_to_date_nodes * (not everything) > FEW_NODES else None
+    if status.nodes - status.up_to_date_nodes * (not everything) > FEW_NODES:
+        read_all_pods(api)
     nodes = api.cached_items(paths.NODES, Node, {"labelSelector": str(group.spec.selector)})
     rolling = _as_if_rolling(group, now, everything)
     members = [_group_node(node, tuple((groups | {group.name: rolling}).values()), now) for node in nodes]
@@ -83,7 +84,7 @@ def plan_rollout(api: Api, group: Group, unapplied: Sequence[Group], *, everythi
     outside = api.cached_items(paths.NODES, Node, _outside(group)) if due else []
     median, past = _past_updates(api, group.name) if due else (None, 0)
     moving = [node for node in nodes if node.name in due]
-    survey = Survey(api, moving, dict.fromkeys(due, options_from(group.spec.drain)), now, all_pods)
+    survey = Survey(api, moving, dict.fromkeys(due, options_from(group.spec.drain)), now)
     plans = _plan_nodes(survey, group, moving, [*nodes, *outside])
     findings += [replace(one, subject=f"{plan.node}: {one.subject}") for plan in plans for one in plan.findings]
     going = [plan for plan in plans if not any(one.blocks or one.reason == WAIT_COMPLETED for one in plan.findings)]

@@ -1,5 +1,6 @@
 """Reading, in few requests, all that the plans of many nodes need."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -32,23 +33,17 @@ def _grouped(pods: Sequence[Pod], key: Callable[[Pod], str]) -> dict[str, list[P
     return grouped
 
 
+@functools.cache
 def read_all_pods(api: Api) -> Future[list[Pod]]:
-    """In the background, as the server takes seconds to send those of a large cluster."""
+    """In the background, as the server takes seconds to send those of a large cluster. All plans share them."""
     reading = (pool := ThreadPoolExecutor(1)).submit(large_lists.cached_items, api, paths.PODS, Pod)
     pool.shutdown(wait=False)
     return reading
 
 
 class Survey:
-    def __init__(
-        self,
-        api: Api,
-        nodes: Sequence[Node],
-        options: Mapping[str, DrainOptions],
-        now: datetime,
-        all_pods: Future[list[Pod]] | None = None,
-    ) -> None:
-        self._api, self._options, self._now, self._reading = api, options, now, all_pods
+    def __init__(self, api: Api, nodes: Sequence[Node], options: Mapping[str, DrainOptions], now: datetime) -> None:
+        self._api, self._options, self._now = api, options, now
         self._all_pods: list[Pod] | None = None
         self._by_node: dict[str, list[Pod]] = {}
         self._guests = Guests(api, nodes, now)
@@ -77,7 +72,7 @@ class Survey:
     def pods_on(self, node_names: Sequence[str]) -> dict[str, list[Pod]]:
         unread = [name for name in node_names if name not in self._by_node] if self._all_pods is None else []
         if len(unread) > FEW_NODES:
-            self._all_pods = (self._reading or read_all_pods(self._api)).result()
+            self._all_pods = read_all_pods(self._api).result()
             self._by_node = _grouped(self._all_pods, lambda pod: pod.spec.node_name)
         else:
             found = node_workloads.in_parallel(lambda name: node_workloads.pods_on(self._api, name, since=""), unread)

@@ -179,7 +179,7 @@ def _warnings(decision: PodDecision, budgets: tuple[PodDisruptionBudget, ...]) -
             found.append((blocker.reason, blocker.message))
     if pod.is_nodelife:
         found.append(("OwnPod", "part of nodelife, so it goes last; the drain pauses unless a replica runs elsewhere"))
-    if pod.ignores_cordon and pod.metadata.controller:
+    if pod.metadata.controller and pod.ignores_cordon:
         found.append(("ToleratesCordon", "tolerates the cordon; a replacement that comes back here is left in place"))
     return [Finding(pod.key, reason, message) for reason, message in found]
 

@@ -84,10 +84,12 @@ def _order(decision: PodDecision, decisions: Mapping[str, PodDecision], seen: fr
         for one in decision.pod.metadata.owner_references
         if one.uid in decisions and one.uid not in seen
     ]
+    if not owners:
+        return decision.order
     after = (
         _order(owner, decisions, seen | {one.pod.uid for one in owners}) + 1 for owner in owners if owner.is_pending
     )
-    return max([decision.order, *after]) if owners else decision.order
+    return max([decision.order, *after])
 
 
 def _decide_pod(

@@ -81,7 +81,7 @@ def plan(
         _print_rollout(one)
     sys.stdout.flush()
     # Python would first free each pod of a large cluster, which takes a tenth of the whole command.
-    os._exit(_fails([finding for one in plans for finding in one.findings], strict))
+    os._exit(_fails(plans, strict))
 
 
 def plan_nodes(
@@ -92,12 +92,12 @@ def plan_nodes(
         print_json(plans)
     for one in plans if output is Format.TABLE else ():
         _print_drain(one)
-    if _fails([finding for one in plans for finding in one.findings], strict):
+    if _fails(plans, strict):
         raise SystemExit(1)
 
 
-def _fails(findings: list[Finding], strict: bool) -> bool:
-    return any(finding.blocks or strict for finding in findings)
+def _fails(plans: Sequence[NodePlan | RolloutPlan], strict: bool) -> bool:
+    return any(finding.blocks or strict for one in plans for finding in one.findings)
 
 
 def _print_findings(findings: Sequence[Finding]) -> None:

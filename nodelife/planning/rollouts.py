@@ -70,7 +70,7 @@ def plan_rollout(api: Api, group: Group, unapplied: Sequence[Group], *, everythi
     groups = {one.name: one for one in (*fetch_groups(api), *unapplied)}
     status = group.resource.status
     if status.nodes - status.up_to_date_nodes * (not everything) > FEW_NODES:
-        read_all_pods(api)
+        read_all_pods(api)  # begun now, so that they arrive while the nodes are read
     nodes = api.cached_items(paths.NODES, Node, {"labelSelector": str(group.spec.selector)})
     rolling = _as_if_rolling(group, now, everything)
     members = [_group_node(node, tuple((groups | {group.name: rolling}).values()), now) for node in nodes]
